@@ -1,0 +1,115 @@
+import { type Backend, backendRule, type Delivery, unsupported } from '../contract/index.ts';
+import { type Definition, definitionOf, type QueueRef, queueNameOf } from '../definitions/definition.ts';
+import { queueRule } from '../definitions/queue.ts';
+import type { ScheduleState } from '../definitions/schedule.ts';
+import { type DeadLetter, readDeadLetter, readDeath, withoutDeath } from '../formats/dead-letter.ts';
+import { readAny, summarizeHeld } from '../formats/summary.ts';
+import { systemClock } from '../support/clock.ts';
+import * as opt from '../support/options.ts';
+import { filterRules, matcherFor, withoutNumbers } from './dead-filter.ts';
+import type { Admin, DeadGroup } from './types.ts';
+
+const MAX_GROUPS = 1000;
+const limitRule = opt.either(opt.integer(1), opt.oneOf(Infinity));
+const listRules = { ...filterRules, limit: limitRule, offset: opt.integer(0) };
+
+export function createAdmin(options: { backend: Backend }): Admin {
+  const backend = opt.required(
+    'createAdmin: backend',
+    opt.readOptions('createAdmin', options, { backend: backendRule }).backend,
+  );
+  const clock = backend.clock ?? systemClock;
+
+  function cannot(what: string): never {
+    throw unsupported(backend, what);
+  }
+
+  /** One page is in memory at a time, however many dead letters there are. */
+  async function* matching(queue: QueueRef, filter: opt.Options<typeof filterRules>): AsyncGenerator<Delivery[]> {
+    const matches = matcherFor(filter, clock.now());
+    for await (const page of backend.browseDead(queueNameOf(queue))) yield page.filter(({ packet }) => matches(packet));
+  }
+
+  async function settleAll(
+    what: string,
+    queue: QueueRef,
+    filter: unknown,
+    settle: (letter: Delivery) => unknown,
+  ): Promise<number> {
+    let count = 0;
+    for await (const page of matching(queue, opt.readOptions(what, filter, filterRules))) {
+      await Promise.all(page.map(settle));
+      count += page.length;
+    }
+    return count;
+  }
+
+  function revive(letter: Delivery, definition: Definition | undefined): Promise<void> {
+    const packet = { ...letter.packet, headers: withoutDeath(letter.packet.headers) };
+    const { format, reading } = readAny(packet, definition);
+    const fresh = { ...reading, attempt: 1, deferrals: 0, priority: reading.basePriority };
+    return letter.replace(format.copy(packet, reading, fresh, clock.now()));
+  }
+
+  async function migrate(queue: unknown, apply: boolean): Promise<string[]> {
+    return (await backend.migrate?.(opt.readValue('The queue to migrate', queue, queueRule), apply)) ?? [];
+  }
+
+  return {
+    queues: async () => backend.listQueues?.() ?? cannot('list its queues'),
+    counts: async (queue) => backend.counts(queueNameOf(queue)),
+
+    async dead(queue, options) {
+      const { limit = 100, offset = 0, ...filter } = opt.readOptions('dead', options, listRules);
+      const letters: DeadLetter[] = [];
+      let index = 0;
+      for await (const page of matching(queue, filter)) {
+        for (const { packet } of page) {
+          if (index++ >= offset) letters.push(readDeadLetter(packet, queueNameOf(queue), definitionOf(queue)));
+          if (letters.length >= limit) return letters;
+        }
+      }
+      return letters;
+    },
+
+    async deadGroups(queue, filter) {
+      const groups = new Map<string, { -readonly [Key in keyof DeadGroup]: DeadGroup[Key] }>();
+      for await (const page of matching(queue, opt.readOptions('deadGroups', filter, filterRules))) {
+        for (const { packet } of page) {
+          const { cause, reason: exact, diedAt } = readDeath(packet);
+          const reason = withoutNumbers(exact);
+          const key = `${packet.name}\n${cause}\n${reason}`;
+          const group = groups.get(key) ?? { name: packet.name, cause, reason, count: 0, lastDiedAt: diedAt };
+          if (group.count++ === 0 && groups.size < MAX_GROUPS) groups.set(key, group);
+          if (diedAt > group.lastDiedAt) group.lastDiedAt = diedAt;
+        }
+      }
+      return [...groups.values()].sort((a, b) => b.count - a.count);
+    },
+
+    redrive: (queue, filter) => settleAll('redrive', queue, filter, (letter) => revive(letter, definitionOf(queue))),
+    purge: (queue, filter) => settleAll('purge', queue, filter, (letter) => letter.finish()),
+
+    async held(queue, options) {
+      const { limit = 100 } = opt.readOptions('held', options, { limit: opt.integer(1) });
+      const packets = await (backend.listHeld?.(queueNameOf(queue), limit) ?? cannot('list held jobs'));
+      return packets.map((packet) => summarizeHeld(packet, queueNameOf(queue), definitionOf(queue)));
+    },
+    async schedules(queue) {
+      const cursors = await (backend.listCursors?.(queueNameOf(queue)) ?? cannot('list schedules'));
+      const states = cursors.map((state): ScheduleState => JSON.parse(state)).filter(({ next }) => next !== null);
+      return states.sort((a, b) => a.next - b.next).map(({ next, ...rest }) => ({ ...rest, nextAt: new Date(next) }));
+    },
+    cancel: async (queue, id) =>
+      backend.cancel?.(queueNameOf(queue), opt.readValue('The id', id, opt.text)) ?? cannot('find a job by its id'),
+    runNow: async (queue, id) =>
+      backend.release?.(queueNameOf(queue), opt.readValue('The id', id, opt.text)) ?? cannot('find a job by its id'),
+
+    pause: async (queue) => backend.setPaused(queueNameOf(queue), true),
+    resume: async (queue) => backend.setPaused(queueNameOf(queue), false),
+    isPaused: async (queue) => backend.isPaused(queueNameOf(queue)),
+
+    planMigration: (queue) => migrate(queue, false),
+    migrate: (queue) => migrate(queue, true),
+  };
+}

@@ -1,0 +1,30 @@
+import type { Packet } from '../contract/index.ts';
+import { DEATH_CAUSES, readDeath } from '../formats/dead-letter.ts';
+import * as opt from '../support/options.ts';
+
+export const filterRules = {
+  ids: opt.listOf(opt.text),
+  name: opt.text,
+  cause: opt.oneOf(...DEATH_CAUSES),
+  reason: opt.text,
+  olderThan: opt.delay,
+  newerThan: opt.delay,
+};
+
+/** A number is a word with a digit in it, so that ids in hex count too. */
+export function withoutNumbers(reason: string): string {
+  return reason.replace(/[\w-]+/g, (word) => (/\d/.test(word) ? '#' : word));
+}
+
+/** The test looks at no body, so that a large dead set is searched without decoding it. */
+export function matcherFor(filter: opt.Options<typeof filterRules>, now: number): (packet: Packet) => boolean {
+  const { name, cause, reason, olderThan = -Infinity, newerThan = Infinity } = filter;
+  const ids = filter.ids && new Set(filter.ids);
+  return (packet) => {
+    if ((ids && !ids.has(packet.id)) || (name !== undefined && packet.name !== name)) return false;
+    const death = readDeath(packet);
+    const age = now - death.diedAt.getTime();
+    if ((cause !== undefined && death.cause !== cause) || age < olderThan || age > newerThan) return false;
+    return reason === undefined || death.reason.startsWith(reason) || withoutNumbers(death.reason).startsWith(reason);
+  };
+}

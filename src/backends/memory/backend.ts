@@ -1,0 +1,175 @@
+import { randomUUID } from 'node:crypto';
+import {
+  type Backend,
+  type Capabilities,
+  type Consumer,
+  type Counts,
+  type CursorStep,
+  closedError,
+  type Delivery,
+  type Outgoing,
+  type Packet,
+  type QueueSpec,
+  type Subscription,
+} from '../../contract/index.ts';
+import { oncePerTick } from '../../support/async.ts';
+import { Alarm, type Clock } from '../../support/clock.ts';
+import { type Entry, MemoryQueue } from './queue.ts';
+
+export class MemoryBackend implements Backend {
+  readonly name = 'memory';
+  readonly address = `memory:${randomUUID()}`;
+  readonly capabilities: Capabilities = { unique: true, exclusive: true, lateness: 0 };
+  readonly clock: Clock;
+  readonly #queues = new Map<string, MemoryQueue>();
+  /** Each consumer, with the entries that it has in hand. */
+  readonly #consumers = new Map<Consumer, Set<Entry>>();
+  readonly #alarm: Alarm;
+  readonly #wake = oncePerTick(() => this.#dispatch());
+  #closed = false;
+
+  constructor(clock: Clock) {
+    this.clock = clock;
+    this.#alarm = new Alarm(clock, this.#wake);
+  }
+
+  async declare({ name }: QueueSpec): Promise<void> {
+    this.#open(name);
+  }
+
+  async publish({ name }: QueueSpec, packets: readonly Outgoing[]): Promise<string[]> {
+    const queue = this.#open(name);
+    const now = this.clock.now();
+    return packets.map((packet) => queue.add(packet, now));
+  }
+
+  async consume(consumers: readonly Consumer[]): Promise<Subscription[]> {
+    return consumers.map((consumer) => {
+      const queue = this.#open(consumer.queue.name);
+      const taken = new Set<Entry>();
+      this.#consumers.set(consumer, taken);
+      const close = async (): Promise<void> => {
+        this.#consumers.delete(consumer);
+        for (const entry of taken) queue.place(entry, this.clock.now());
+        taken.clear();
+        if (queue.owner === consumer) queue.owner = undefined;
+        this.#alarm.clear();
+        this.#wake();
+      };
+      return { refresh: this.#wake, close };
+    });
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    this.#consumers.clear();
+    this.#alarm.clear();
+  }
+
+  async counts(name: string): Promise<Counts> {
+    return this.#peek(name).counts(this.clock.now());
+  }
+
+  async *browseDead(name: string): AsyncGenerator<Delivery[]> {
+    const queue = this.#peek(name);
+    const letters = queue.list('dead', this.clock.now());
+    yield letters.map((entry) => ({ ...this.#delivery(queue, entry, () => entry.state === 'dead'), handBack() {} }));
+  }
+
+  async isPaused(name: string): Promise<boolean> {
+    return this.#peek(name).paused;
+  }
+
+  async setPaused(name: string, paused: boolean): Promise<void> {
+    this.#open(name).paused = paused;
+  }
+
+  async listQueues(): Promise<string[]> {
+    return [...this.#queues.keys()].sort();
+  }
+
+  /** `listHeld`, without the promise. */
+  heldNow(name: string): Packet[] {
+    return this.#peek(name)
+      .list('held', this.clock.now())
+      .map(({ packet }) => packet);
+  }
+
+  async listHeld(name: string, limit: number): Promise<Packet[]> {
+    return this.heldNow(name).slice(0, limit);
+  }
+
+  async cancel(name: string, id: string): Promise<boolean> {
+    const entry = this.#find(name, 'ready', id) ?? this.#find(name, 'held', id);
+    if (entry) this.#open(name).remove(entry);
+    return entry !== undefined;
+  }
+
+  async release(name: string, id: string): Promise<boolean> {
+    const entry = this.#find(name, 'held', id);
+    const now = this.clock.now();
+    if (entry) this.#open(name).replace(entry, { ...entry.packet, dueAt: now }, now);
+    return entry !== undefined;
+  }
+
+  async advance({ name }: QueueSpec, cursor: string, step: CursorStep): Promise<void> {
+    const queue = this.#open(name);
+    const next = step(queue.cursors.get(cursor));
+    if (next) queue.cursors.set(cursor, next.state);
+    if (next?.packet) queue.add(next.packet, this.clock.now());
+  }
+
+  async listCursors(name: string): Promise<string[]> {
+    return [...this.#peek(name).cursors.values()];
+  }
+
+  #peek(name: string): MemoryQueue {
+    if (this.#closed) throw closedError(this.name);
+    return this.#queues.get(name) ?? new MemoryQueue();
+  }
+
+  /** For a change, which consumers are then told of. */
+  #open(name: string): MemoryQueue {
+    const queue = this.#peek(name);
+    this.#queues.set(name, queue);
+    this.#wake();
+    return queue;
+  }
+
+  #find(name: string, state: Entry['state'], id: string): Entry | undefined {
+    return this.#peek(name)
+      .list(state, this.clock.now())
+      .find(({ packet }) => packet.id === id);
+  }
+
+  #dispatch(): void {
+    for (const [consumer, taken] of [...this.#consumers]) {
+      const queue = this.#queues.get(consumer.queue.name) as MemoryQueue;
+      this.#alarm.by(queue.promote(this.clock.now()));
+      const wanted = consumer.window - consumer.inHand;
+      if (wanted <= 0 || queue.paused || (queue.owner ?? consumer) !== consumer) continue;
+      if (consumer.exclusive) queue.owner = consumer;
+      const entries = queue.take(wanted);
+      if (entries.length === 0) continue;
+      for (const entry of entries) taken.add(entry);
+      // To the back of the line, so that consumers take turns.
+      this.#consumers.delete(consumer);
+      this.#consumers.set(consumer, taken);
+      consumer.deliver(entries.map((entry) => this.#delivery(queue, entry, () => taken.delete(entry))));
+    }
+  }
+
+  /** `claim` tells whether the entry is still this delivery's to settle. */
+  #delivery(queue: MemoryQueue, entry: Entry, claim: () => boolean): Delivery {
+    const settle = (change: () => void): void => {
+      if (claim()) change();
+      this.#wake();
+    };
+    return {
+      packet: entry.packet,
+      finish: () => settle(() => queue.remove(entry)),
+      replace: async (successor) => settle(() => queue.replace(entry, successor, this.clock.now())),
+      handBack: () => settle(() => queue.place(entry, this.clock.now())),
+    };
+  }
+}

@@ -1,0 +1,136 @@
+import { setImmediate } from 'node:timers/promises';
+import type {
+  Backend,
+  Capabilities,
+  Consumer,
+  Counts,
+  CursorStep,
+  Delivery,
+  Outgoing,
+  Packet,
+  QueueSpec,
+  Subscription,
+} from '../../contract/index.ts';
+import { ignore } from '../../support/async.ts';
+import type { Connection } from './connection.ts';
+import { File } from './file.ts';
+import * as jobs from './jobs.ts';
+import * as queues from './queues.ts';
+import { DEAD, HELD } from './schema.ts';
+import { Stay } from './stay.ts';
+
+const PAGE = 1000;
+
+export class SqliteBackend implements Backend {
+  readonly name = 'sqlite';
+  readonly address: string;
+  readonly capabilities: Capabilities = { unique: true, exclusive: true, lateness: 1 };
+  readonly #file: File;
+  #closing: Promise<void> | undefined;
+
+  constructor(path: string, shared: boolean) {
+    this.address = `sqlite:${path}`;
+    this.#file = new File(path, shared);
+  }
+
+  declare({ name }: QueueSpec): Promise<void> {
+    return this.#file.write(ignore, name);
+  }
+
+  publish({ name }: QueueSpec, packets: readonly Outgoing[], signal?: AbortSignal): Promise<string[] | undefined> {
+    return this.#change(name, (sql) => (signal?.aborted ? undefined : jobs.add(sql, name, packets)));
+  }
+
+  consume(consumers: readonly Consumer[]): Promise<Subscription[]> {
+    return new Stay(this.#file, consumers).begin();
+  }
+
+  close(): Promise<void> {
+    this.#closing ??= Promise.allSettled([...this.#file.participants].map((stay) => stay.end())).then(() =>
+      this.#file.close(),
+    );
+    return this.#closing;
+  }
+
+  async counts(queue: string): Promise<Counts> {
+    return (await this.#file.read((sql) => jobs.count(sql, queue))) ?? { ready: 0, running: 0, held: 0, dead: 0 };
+  }
+
+  async *browseDead(queue: string): AsyncGenerator<Delivery[]> {
+    // Counted first, so that redriven jobs which die again are not met a second time.
+    const total = (await this.#file.read((sql) => jobs.countDead(sql, queue))) ?? 0;
+    for await (const page of this.#pages(queue, DEAD, total)) {
+      let removal: Promise<unknown> | undefined;
+      const settle = (job: jobs.Stored, write: (sql: Connection) => void): Promise<void> =>
+        this.#file.write((sql) => jobs.isStillDead(sql, job) && write(sql), queue);
+      yield page.map((job) => ({
+        packet: job,
+        finish() {
+          removal = settle(job, (sql) => jobs.finish(sql, [job]));
+        },
+        replace: (successor) => settle(job, (sql) => jobs.replace(sql, queue, job, successor)),
+        handBack: ignore,
+      }));
+      await removal;
+    }
+  }
+
+  async isPaused(queue: string): Promise<boolean> {
+    return (await this.#file.read((sql) => queues.look(sql, queue).paused)) ?? false;
+  }
+
+  setPaused(queue: string, paused: boolean): Promise<void> {
+    return this.#change(queue, (sql) => queues.setPaused(sql, queue, paused));
+  }
+
+  async listQueues(): Promise<string[]> {
+    return (await this.#file.read(queues.list)) ?? [];
+  }
+
+  async listHeld(queue: string, limit: number): Promise<Packet[]> {
+    const held: Packet[] = [];
+    for await (const page of this.#pages(queue, HELD, limit, Date.now())) held.push(...page);
+    return held;
+  }
+
+  cancel(queue: string, id: string): Promise<boolean> {
+    return this.#change(queue, (sql) => jobs.cancel(sql, queue, id));
+  }
+
+  release(queue: string, id: string): Promise<boolean> {
+    return this.#change(queue, (sql) => jobs.release(sql, queue, id));
+  }
+
+  advance({ name }: QueueSpec, cursor: string, step: CursorStep): Promise<void> {
+    return this.#change(name, (sql) => {
+      const next = step(queues.readCursor(sql, name, cursor));
+      if (next) queues.writeCursor(sql, name, cursor, next.state);
+      if (next?.packet) jobs.add(sql, name, [next.packet]);
+    });
+  }
+
+  async listCursors(queue: string): Promise<string[]> {
+    return (await this.#file.read((sql) => queues.listCursors(sql, queue))) ?? [];
+  }
+
+  #change<T>(queue: string, change: (sql: Connection) => T): Promise<T> {
+    let result: T;
+    const written = this.#file.write((sql) => {
+      result = change(sql);
+    }, queue);
+    return written.then(() => result);
+  }
+
+  async *#pages(queue: string, state: number, limit: number, from = 0): AsyncGenerator<jobs.Stored[]> {
+    let after = { dueAt: from, seq: 0 };
+    for (let left = limit; left > 0; ) {
+      const page = (await this.#file.read((sql) => jobs.page(sql, queue, state, after, Math.min(left, PAGE)))) ?? [];
+      if (page.length === 0) return;
+      yield page;
+      left -= page.length;
+      after = page.at(-1) as jobs.Stored;
+      // Reads are synchronous, so a long search would otherwise keep the event loop to itself.
+      await setImmediate();
+    }
+  }
+}

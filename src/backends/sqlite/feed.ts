@@ -1,0 +1,51 @@
+import type { Consumer } from '../../contract/index.ts';
+import type { Claims } from './claims.ts';
+import type { Connection } from './connection.ts';
+import * as jobs from './jobs.ts';
+import * as queues from './queues.ts';
+
+/** Claims the jobs of one queue for one consumer, and remembers when it is worth looking again. */
+export class Feed {
+  readonly consumer: Consumer;
+  /** The queue may have changed since it was last found to have nothing for this consumer. */
+  stale = true;
+  /** When the first held job can be claimed. */
+  wakeAt = Infinity;
+  #claimed: jobs.Stored[] = [];
+
+  constructor(consumer: Consumer) {
+    this.consumer = consumer;
+  }
+
+  /** Whether there is anything to claim. It only reads, so idle workers do not fight over the write lock. */
+  hasWork(sql: Connection, worker: number, now: number): queues.Look | undefined {
+    const { window, inHand, queue } = this.consumer;
+    if ((!this.stale && now < this.wakeAt) || window <= inHand) return undefined;
+    const look = queues.look(sql, queue.name);
+    const allowed = !look.paused && (look.owner ?? worker) === worker;
+    this.wakeAt = allowed ? look.nextDue + 1 : Infinity;
+    this.stale = allowed && (look.hasReady || now >= this.wakeAt);
+    return this.stale ? look : undefined;
+  }
+
+  claim(sql: Connection, worker: number, now: number): void {
+    const look = this.hasWork(sql, worker, now);
+    if (!look) return;
+    const { window, inHand, queue, exclusive } = this.consumer;
+    if (exclusive && look.owner === null) queues.setOwner(sql, queue.name, worker);
+    if (now >= this.wakeAt) jobs.promote(sql, queue.name, now);
+    this.#claimed = jobs.claim(sql, queue.name, worker, window - inHand);
+  }
+
+  /** Only after the commit: until then the claim could still be rolled back. */
+  deliver(claims: Claims): void {
+    if (this.#claimed.length === 0) return;
+    const { name } = this.consumer.queue;
+    this.consumer.deliver(this.#claimed.splice(0).map((job) => claims.deliveryOf(job, name)));
+  }
+
+  rolledBack(): void {
+    this.#claimed = [];
+    this.stale = true;
+  }
+}

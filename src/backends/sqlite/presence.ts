@@ -1,0 +1,52 @@
+import { randomInt } from 'node:crypto';
+import { realpathSync, rmSync } from 'node:fs';
+import type { Connection } from './connection.ts';
+import { FileLock } from './file-lock.ts';
+import { takeBack } from './jobs.ts';
+import { disown } from './queues.ts';
+
+function lockPath(sql: Connection, id: number): string {
+  return `${realpathSync(sql.db.name)}-worker-${id}`;
+}
+
+/**
+ * A worker's row in the file, and the lock beside the file that proves it alive. A blocked event loop keeps the
+ * lock and a killed process loses it at once, which no timed lease could do both of.
+ */
+export class Presence {
+  readonly id: number = randomInt(1, 2 ** 47);
+  readonly #lock: FileLock | undefined;
+
+  /** Runs in a transaction. The lock comes first, so that nobody ever sees the row without it. */
+  constructor(sql: Connection) {
+    this.#lock = FileLock.take(lockPath(sql, this.id));
+    try {
+      sql.run('INSERT INTO holdfast_workers VALUES (?)', this.id);
+    } catch (error) {
+      this.end();
+      throw error;
+    }
+  }
+
+  /** While the row exists, so do the worker's claims: the two are only ever removed together. */
+  isRegistered(sql: Connection): boolean {
+    return sql.row('SELECT 1 FROM holdfast_workers WHERE id = ?', this.id) !== undefined;
+  }
+
+  end(): void {
+    this.#lock?.destroy();
+  }
+}
+
+export function findDeadWorkers(sql: Connection): number[] {
+  const ids = sql.rows<[number]>('SELECT id FROM holdfast_workers').flat();
+  return ids.filter((id) => !FileLock.isHeld(lockPath(sql, id)));
+}
+
+/** Runs in a transaction. */
+export function removeWorker(sql: Connection, id: number, died: boolean): void {
+  takeBack(sql, id, died);
+  disown(sql, id);
+  sql.run('DELETE FROM holdfast_workers WHERE id = ?', id);
+  if (died) rmSync(lockPath(sql, id), { force: true });
+}

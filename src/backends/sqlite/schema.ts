@@ -1,0 +1,80 @@
+import type { Database } from 'better-sqlite3';
+import { HoldfastError } from '../../support/errors.ts';
+
+export const READY = 0;
+export const HELD = 1;
+export const RUNNING = 2;
+export const DEAD = 3;
+
+/**
+ * Step n takes a file from format version n to n + 1. A step that has been released never changes: add another.
+ * The version is kept in a table, because `user_version` belongs to an application that shares the file.
+ */
+const MIGRATIONS: readonly string[] = [
+  `
+  CREATE TABLE holdfast_format (version INTEGER NOT NULL);
+  INSERT INTO holdfast_format VALUES (0);
+
+  CREATE TABLE holdfast_jobs (
+    seq INTEGER PRIMARY KEY,
+    queue TEXT NOT NULL,
+    state INTEGER NOT NULL,       -- 0 ready, 1 held, 2 running, 3 dead
+    rank INTEGER NOT NULL,        -- ready: minus the priority; running: the worker's id; otherwise 0
+    due_at INTEGER NOT NULL,      -- dead: when it died
+    priority INTEGER NOT NULL,
+    enqueued_at INTEGER NOT NULL,
+    unfinished_runs INTEGER,      -- set once a worker has died with the job in hand
+    unique_key TEXT,
+    id TEXT NOT NULL,
+    name TEXT NOT NULL,
+    headers TEXT,                 -- a JSON object
+    body BLOB                     -- text or bytes; null if it is in holdfast_bodies
+  );
+  -- One index serves every state, so that a commit touches as few pages as it can.
+  CREATE INDEX holdfast_jobs_order ON holdfast_jobs (queue, state, rank, due_at);
+  CREATE UNIQUE INDEX holdfast_jobs_unique ON holdfast_jobs (queue, unique_key) WHERE unique_key IS NOT NULL;
+
+  -- SQLite rewrites a whole row to change one column, so a large body is kept apart from its state.
+  CREATE TABLE holdfast_bodies (seq INTEGER PRIMARY KEY, body BLOB NOT NULL);
+
+  CREATE TABLE holdfast_queues (
+    name TEXT PRIMARY KEY,
+    paused INTEGER NOT NULL DEFAULT 0,
+    owner INTEGER                 -- the worker that has the queue to itself
+  ) WITHOUT ROWID;
+  CREATE TABLE holdfast_workers (id INTEGER PRIMARY KEY);
+  CREATE TABLE holdfast_cursors (
+    queue TEXT NOT NULL,
+    name TEXT NOT NULL,
+    state TEXT NOT NULL,
+    PRIMARY KEY (queue, name)
+  ) WITHOUT ROWID;
+  `,
+];
+
+export const FORMAT_VERSION: number = MIGRATIONS.length;
+
+/** Gives 0 for a file with no holdfast tables. Only reads, and refuses a file that must not be written to. */
+export function readVersion(db: Database, shared: boolean): number {
+  const tables = db.prepare<[], string>("SELECT name FROM sqlite_schema WHERE type = 'table'").pluck().all();
+  if (!tables.includes('holdfast_format')) {
+    if (shared || tables.length === 0) return 0;
+    const way = 'Choose another path, or pass your open connection, as sqlite(db), to share the file on purpose';
+    throw new HoldfastError('storage', `${db.name} is a SQLite file of another application. ${way}`);
+  }
+  const version = db.prepare('SELECT version FROM holdfast_format').pluck().safeIntegers(false).get();
+  if (typeof version !== 'number')
+    throw new HoldfastError('storage', `${db.name} is damaged: it has no format version`);
+  if (version <= FORMAT_VERSION) return version;
+  const versions = `has format version ${version}, and this holdfast reads up to ${FORMAT_VERSION}`;
+  throw new HoldfastError('storage', `${db.name} ${versions}. Upgrade holdfast to open it`);
+}
+
+export function migrate(db: Database, shared: boolean): void {
+  if (readVersion(db, shared) === FORMAT_VERSION) return;
+  db.transaction(() => {
+    // Read again under the write lock: another process may have been first.
+    for (const step of MIGRATIONS.slice(readVersion(db, shared))) db.exec(step);
+    db.prepare('UPDATE holdfast_format SET version = ?').run(FORMAT_VERSION);
+  }).immediate();
+}

@@ -1,0 +1,43 @@
+import { resolve } from 'node:path';
+import type { Database } from 'better-sqlite3';
+import type { Outgoing, QueueSpec } from '../../contract/index.ts';
+import { HoldfastError } from '../../support/errors.ts';
+import { SqliteBackend } from './backend.ts';
+import { Connection, makeDurable } from './connection.ts';
+import { add } from './jobs.ts';
+import { register } from './queues.ts';
+import { migrate } from './schema.ts';
+
+/** The backend in an application's own file. Only `publishInTransaction` uses the application's connection. */
+export class SharedSqliteBackend extends SqliteBackend {
+  readonly #application: Connection;
+
+  constructor(db: Database) {
+    super(resolve(db.name), true);
+    this.#application = new Connection(db);
+    // In WAL mode better-sqlite3 stops syncing each commit, and SQLite lets nobody change that inside a transaction.
+    makeDurable(db);
+  }
+
+  override publish(
+    queue: QueueSpec,
+    packets: readonly Outgoing[],
+    signal?: AbortSignal,
+  ): Promise<string[] | undefined> {
+    if (!this.#application.db.inTransaction) return super.publish(queue, packets, signal);
+    const problem = 'this call would store the job even if your open transaction rolled back. Use enqueueInTransaction';
+    return Promise.reject(new HoldfastError('invalid-option', `Cannot enqueue on ${queue.name}: ${problem}`));
+  }
+
+  publishInTransaction({ name }: QueueSpec, packets: readonly Outgoing[]): string[] {
+    const sql = this.#application;
+    // Inside the application's transaction this is a savepoint. The tables are looked for every time,
+    // because the transaction that created them may have been rolled back.
+    const publish = sql.db.transaction(() => {
+      migrate(sql.db, true);
+      register(sql, name);
+      return add(sql, name, packets);
+    });
+    return publish.immediate();
+  }
+}

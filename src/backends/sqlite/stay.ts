@@ -1,0 +1,159 @@
+import type { Consumer, Subscription } from '../../contract/index.ts';
+import { ignore } from '../../support/async.ts';
+import { Alarm, systemClock } from '../../support/clock.ts';
+import { Claims } from './claims.ts';
+import type { Connection } from './connection.ts';
+import { Feed } from './feed.ts';
+import type { File, Participant } from './file.ts';
+import * as jobs from './jobs.ts';
+import { findDeadWorkers, Presence, removeWorker } from './presence.ts';
+import { register } from './queues.ts';
+import { canShrink, shrink } from './shrink.ts';
+import { Watcher } from './watcher.ts';
+
+const SWEEP_EVERY = 1000;
+
+/** One worker's stay in the file: its presence, a feed for each of its queues, and the upkeep that workers share. */
+export class Stay implements Participant {
+  readonly #file: File;
+  readonly #feeds: readonly Feed[];
+  readonly #due: Alarm;
+  #claims: Claims | undefined;
+  #watcher: Watcher | undefined;
+  #sweeper: NodeJS.Timeout | undefined;
+  #dataVersion: number | undefined;
+  #idle = false;
+  #ending: Promise<void> | undefined;
+
+  constructor(file: File, consumers: readonly Consumer[]) {
+    this.#file = file;
+    this.#feeds = consumers.map((consumer) => new Feed(consumer));
+    this.#due = new Alarm(systemClock, file.schedule);
+  }
+
+  async begin(): Promise<Subscription[]> {
+    try {
+      await this.#file.write((sql) => {
+        for (const { consumer } of this.#feeds) register(sql, consumer.queue.name);
+        for (const id of findDeadWorkers(sql)) removeWorker(sql, id, true);
+        this.#claims = new Claims(this.#file, new Presence(sql));
+      });
+    } catch (error) {
+      this.#claims?.presence.end();
+      throw error;
+    }
+    this.#file.participants.add(this);
+    this.#watcher = new Watcher(this.#file.path, this.#file.schedule);
+    this.#sweeper = setInterval(() => void this.#sweep().catch((error: Error) => this.#report(error)), SWEEP_EVERY);
+    let open = this.#feeds.length;
+    // A worker closes its subscriptions together, and they share one presence.
+    const close = async (): Promise<void> => (--open === 0 ? this.end() : undefined);
+    return this.#feeds.map(() => ({ refresh: this.#file.schedule, close }));
+  }
+
+  end(): Promise<void> {
+    this.#ending ??= this.#leave();
+    return this.#ending;
+  }
+
+  changed(queue: string | undefined): void {
+    for (const feed of this.#feeds) if (queue === undefined || feed.consumer.queue.name === queue) feed.stale = true;
+  }
+
+  needsCommit(sql: Connection): boolean {
+    const { finished, handedBack, presence } = this.#claims as Claims;
+    if (finished.length + handedBack.length > 0) return true;
+    if (this.#ending) return false;
+    this.#noticeOthers(sql);
+    const now = Date.now();
+    if (this.#feeds.some((feed) => feed.hasWork(sql, presence.id, now))) return true;
+    for (const { wakeAt } of this.#feeds) if (wakeAt > now) this.#due.by(wakeAt);
+    return false;
+  }
+
+  settle(sql: Connection): void {
+    let claims = this.#claims as Claims;
+    if (!claims.presence.isRegistered(sql)) {
+      claims.valid = false;
+      claims.presence.end();
+      claims = new Claims(this.#file, new Presence(sql));
+      for (const { consumer } of this.#feeds) consumer.revoke();
+      this.#report(
+        new Error('This worker was taken for dead, as its lock file was removed. Its running jobs run again'),
+      );
+      this.#claims = claims;
+    }
+    this.#noticeOthers(sql);
+    if (claims.finished.length > 0) jobs.finish(sql, claims.finished);
+    if (claims.handedBack.length === 0) return;
+    jobs.handBack(sql, claims.handedBack);
+    this.#file.changed(undefined);
+  }
+
+  claim(sql: Connection): void {
+    const now = Date.now();
+    if (!this.#ending) for (const feed of this.#feeds) feed.claim(sql, (this.#claims as Claims).presence.id, now);
+  }
+
+  committed(): void {
+    const claims = this.#claims as Claims;
+    claims.finished = [];
+    claims.handedBack = [];
+    this.#idle = false;
+    // The next round sets the alarm for held jobs.
+    this.#file.schedule();
+  }
+
+  deliver(): void {
+    for (const feed of this.#feeds) feed.deliver(this.#claims as Claims);
+  }
+
+  failed(error: Error): void {
+    for (const feed of this.#feeds) feed.rolledBack();
+    this.#report(error);
+  }
+
+  /** `data_version` changes when another connection commits. */
+  #noticeOthers(sql: Connection): void {
+    const version = sql.row<[number]>('PRAGMA data_version')?.[0];
+    if (version === this.#dataVersion) return;
+    this.#dataVersion = version;
+    this.#idle = false;
+    this.changed(undefined);
+  }
+
+  async #sweep(): Promise<void> {
+    const idle = this.#idle;
+    this.#idle = true;
+    const dead = await this.#file.read(findDeadWorkers);
+    if (dead?.length) {
+      await this.#file.write((sql) => {
+        for (const id of dead) removeWorker(sql, id, true);
+        this.#file.changed(undefined);
+      });
+    }
+    if (idle && (await this.#file.read(canShrink))) await this.#file.write(shrink);
+  }
+
+  async #leave(): Promise<void> {
+    this.#watcher?.close();
+    clearInterval(this.#sweeper);
+    try {
+      await this.#file.write((sql) => {
+        removeWorker(sql, (this.#claims as Claims).presence.id, false);
+        this.#file.changed(undefined);
+      });
+    } finally {
+      const claims = this.#claims as Claims;
+      claims.valid = false;
+      claims.presence.end();
+      this.#file.participants.delete(this);
+      this.#due.clear();
+    }
+    await this.#file.write(shrink).catch(ignore);
+  }
+
+  #report(error: Error): void {
+    this.#feeds[0]?.consumer.report(error);
+  }
+}

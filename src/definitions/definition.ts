@@ -1,0 +1,137 @@
+import * as opt from '../support/options.ts';
+import type { Codec } from './codec.ts';
+import { createQueue, type Queue, type QueueOptions, queueRule, queueRules } from './queue.ts';
+import { type RetryOptions, type RetryPolicy, retryRule } from './retry.ts';
+import { type Schema, schemaRule } from './schema.ts';
+
+/** A job or a message. `enqueue` takes an `Input`, and the handler gets an `Output`. */
+export interface Definition<Input = never, Output = unknown> {
+  readonly kind: 'job' | 'message';
+  readonly name: string;
+  readonly queue: Queue;
+  readonly schema: Schema | undefined;
+  /** Absent for JSON. */
+  readonly codec: Codec | undefined;
+  readonly reply: Schema | undefined;
+  readonly retry: RetryPolicy;
+  readonly timeout: number;
+  /** For the type checker only. */
+  readonly '~payload'?: (input: Input) => Output;
+}
+
+export interface Job<Input = never, Output = unknown, QueueName extends string = string>
+  extends Definition<Input, Output> {
+  readonly kind: 'job';
+  readonly queue: Queue<QueueName>;
+}
+
+export interface Message<Input = never, Output = unknown> extends Definition<Input, Output> {
+  readonly kind: 'message';
+}
+
+/** A message that is answered. The handler returns a `ReplyInput`, and the requester gets a `Reply`. */
+export interface Request<Input, Output, ReplyInput, Reply> extends Message<Input, Output> {
+  readonly reply: Schema<ReplyInput, Reply>;
+  /** For the type checker only: it keeps a handler that returns no reply from compiling. */
+  readonly '~answered'?: true;
+}
+
+export const definitionRule: opt.Rule<Definition> = opt.having(
+  'kind',
+  'a job or message from defineJob or defineMessage',
+);
+
+export interface JobOptions<Input, Output, QueueName extends string> {
+  queue: Queue<QueueName>;
+  /** Checks the payload when it is enqueued and when it is delivered. Without one, the payload is `unknown`. */
+  schema?: Schema<Input, Output>;
+  /** Overrides the queue's, field by field. */
+  retry?: RetryOptions;
+  timeout?: opt.Duration;
+}
+
+const jobRules = { queue: queueRule, schema: schemaRule, retry: retryRule, timeout: opt.timeout };
+
+/** Defines a job: a JSON payload in an envelope that carries its name and counters. Jobs can share a queue. */
+export function defineJob<Input = unknown, Output = Input, QueueName extends string = string>(
+  name: string,
+  options: JobOptions<Input, Output, QueueName>,
+): Job<Input, Output, QueueName> {
+  opt.readValue('A job name', name, opt.label);
+  const { schema, retry, timeout, ...rest } = opt.readOptions(`Job ${name}`, options, jobRules);
+  const queue = opt.required(`Job ${name}: queue`, rest.queue) as Queue<QueueName>;
+  return Object.freeze({
+    kind: 'job',
+    name,
+    queue,
+    schema,
+    codec: undefined,
+    reply: undefined,
+    retry: { ...queue.retry, ...retry },
+    timeout: timeout ?? queue.timeout,
+  });
+}
+
+export interface MessageOptions<Input, Output> extends QueueOptions {
+  schema?: Schema<Input, Output>;
+  /** Default: JSON. `raw` and `msgpack` come with holdfast. */
+  codec?: Codec<Input> | Codec;
+}
+
+const messageRules = {
+  schema: schemaRule,
+  codec: opt.having<Codec>('decode', 'a codec: { contentType, encode, decode }'),
+  reply: schemaRule,
+  ...queueRules,
+};
+
+/** Defines a message: a bare payload with headers, for peers that know no envelope. Its name is its queue's name. */
+export function defineMessage<Input = unknown, Output = Input, ReplyInput = unknown, Reply = ReplyInput>(
+  name: string,
+  options: MessageOptions<Input, Output> & { reply: Schema<ReplyInput, Reply> },
+): Request<Input, Output, ReplyInput, Reply>;
+export function defineMessage<Input = unknown, Output = Input>(
+  name: string,
+  options?: MessageOptions<Input, Output>,
+): Message<Input, Output>;
+export function defineMessage(name: string, options?: unknown): Message {
+  const { schema, codec, reply, ...settings } = opt.readOptions(`Message ${name}`, options, messageRules);
+  const queue = createQueue(
+    name,
+    { format: 'message', contentType: codec?.contentType ?? 'application/json' },
+    settings,
+  );
+  return Object.freeze({
+    kind: 'message',
+    name,
+    queue,
+    schema,
+    codec,
+    reply,
+    retry: queue.retry,
+    timeout: queue.timeout,
+  });
+}
+
+/** A queue, a job or message that has one, or a queue's full name. */
+export type QueueRef = Queue | Definition | string;
+
+export const queueRefRule: opt.Rule<QueueRef> = {
+  ...opt.either(opt.label, opt.either(queueRule, definitionRule)),
+  accepts: "a queue, a message or a queue's name",
+};
+
+/** The queue behind a reference, or only its name if that is all that was given. */
+export function queueOf(ref: QueueRef): Queue | string {
+  return typeof ref === 'object' && 'kind' in ref ? ref.queue : ref;
+}
+
+export function queueNameOf(ref: QueueRef): string {
+  const queue = queueOf(opt.readValue('The queue', ref, queueRefRule));
+  return typeof queue === 'string' ? queue : queue.name;
+}
+
+/** A message's definition brings its codec, which is needed to show its payloads. */
+export function definitionOf(ref: QueueRef): Definition | undefined {
+  return typeof ref === 'object' && 'kind' in ref ? ref : undefined;
+}

@@ -1,0 +1,90 @@
+import type { QueueSpec } from '../contract/index.ts';
+import { HoldfastError } from '../support/errors.ts';
+import * as opt from '../support/options.ts';
+import { DEFAULT_RETRY, type RetryOptions, type RetryPolicy, retryRule } from './retry.ts';
+
+export interface QueueOptions {
+  /** How many handlers run at once in each worker. Default 16. */
+  concurrency?: number;
+  /**
+   * How many jobs a worker takes at once, the running ones included. By default it follows the handlers' pace:
+   * quick jobs are read ahead, and slow ones are left for other workers.
+   */
+  prefetch?: number;
+  /** The highest priority, which deferred jobs return at. 0 turns priorities off. Default 10. */
+  maxPriority?: number;
+  retry?: RetryOptions;
+  /** How long a handler may run before its signal aborts and the attempt counts as failed. Default '15m'. */
+  timeout?: opt.Duration;
+  /** Discards a job that has been ready for longer than this. By default jobs wait for ever. */
+  messageTtl?: opt.Duration;
+  /**
+   * Lets one worker at a time take from this queue while the others stand by, so that keys, rate limits and
+   * `concurrency` hold across all of them. Default: true if one of its handlers has a `key`.
+   */
+  exclusive?: boolean;
+}
+
+export interface Queue<Name extends string = string> extends QueueSpec {
+  /** The full name, with its prefix. */
+  readonly name: Name;
+  readonly concurrency: number;
+  readonly prefetch: number | undefined;
+  readonly retry: RetryPolicy;
+  readonly timeout: number;
+  readonly exclusive: boolean | undefined;
+}
+
+export const queueRules = {
+  concurrency: opt.integer(1, 65_535),
+  prefetch: opt.integer(1, 65_535),
+  maxPriority: opt.integer(0, 255),
+  retry: retryRule,
+  timeout: opt.timeout,
+  messageTtl: opt.period,
+  exclusive: opt.flag,
+};
+
+export const queueRule: opt.Rule<Queue> = opt.having('maxPriority', 'a queue from defineQueues');
+
+export function createQueue<Name extends string>(
+  name: Name,
+  wire: Pick<QueueSpec, 'format' | 'contentType'>,
+  options: opt.Options<typeof queueRules>,
+): Queue<Name> {
+  opt.readValue('A queue name', name, opt.label);
+  const { prefetch, maxPriority = 10, timeout = 900_000, messageTtl, exclusive } = options;
+  const concurrency = options.concurrency ?? Math.min(16, prefetch ?? 16);
+  if (prefetch !== undefined && prefetch < concurrency) {
+    const problem = `prefetch (${prefetch}) counts the running jobs, so it must be at least concurrency (${concurrency})`;
+    throw new HoldfastError('invalid-option', `Queue ${name}: ${problem}`);
+  }
+  const retry = { ...DEFAULT_RETRY, ...options.retry };
+  return Object.freeze({ name, ...wire, concurrency, prefetch, maxPriority, retry, timeout, messageTtl, exclusive });
+}
+
+type NamedQueueOptions = QueueOptions & {
+  /** The name in the backend, before the prefix. Default: the key. */
+  name?: string;
+};
+
+type OwnName<Key, Options> = Options extends { name: infer Name extends string } ? Name : Key & string;
+type FullName<Prefix extends string, Name extends string> = Prefix extends '' ? Name : `${Prefix}.${Name}`;
+type NoOthers<Set> = { [Key in keyof Set]: Record<Exclude<keyof Set[Key], keyof NamedQueueOptions>, never> };
+
+/** Defines the queues of one application. With `prefix: 'shop'`, the key `emails` names the queue `shop.emails`. */
+export function defineQueues<const Set extends Record<string, NamedQueueOptions>, const Prefix extends string = ''>(
+  queues: Set & NoOthers<Set>,
+  options?: { prefix?: Prefix },
+): { readonly [Key in keyof Set]: Queue<FullName<Prefix, OwnName<Key, Set[Key]>>> } {
+  const { prefix } = opt.readOptions('defineQueues', options, { prefix: opt.either(opt.label, opt.oneOf('')) });
+  const names = new Set<string>();
+  const entries = Object.entries(opt.readValue('defineQueues: queues', queues, opt.record)).map(([key, given]) => {
+    const { name = key, ...settings } = opt.readOptions(`Queue ${key}`, given, { name: opt.label, ...queueRules });
+    if (names.has(name)) throw new HoldfastError('invalid-option', `defineQueues: two queues are named ${name}`);
+    names.add(name);
+    const fullName = prefix ? `${prefix}.${name}` : name;
+    return [key, createQueue(fullName, { format: 'job', contentType: 'application/json' }, settings)];
+  });
+  return Object.freeze(Object.fromEntries(entries));
+}

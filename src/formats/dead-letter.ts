@@ -1,0 +1,68 @@
+// A dead letter is the packet that died, with the story of its death in its headers.
+import { type Headers, type Outgoing, type Packet, without } from '../contract/index.ts';
+import type { Definition } from '../definitions/definition.ts';
+import { cut, printable } from '../support/text.ts';
+import { readCount } from './message.ts';
+import { type JobInfo, summarize } from './summary.ts';
+
+export const DEATH_CAUSES = ['fatal', 'exhausted', 'no-handler', 'decode', 'crashed', 'unknown'] as const;
+
+/** Why a job died. `unknown` is for a dead letter that another program wrote. */
+export type DeathCause = (typeof DEATH_CAUSES)[number];
+
+export interface Death {
+  readonly cause: DeathCause;
+  /** One line, of at most 1,000 characters. */
+  readonly reason: string;
+  /** At most 4,000 characters. */
+  readonly stack: string | undefined;
+  /** The attempt on which it died. */
+  readonly attempt: number;
+  readonly diedAt: Date;
+}
+
+export interface DeadLetter extends JobInfo, Death {}
+
+const REASON = 'x-death-reason';
+const QUEUE = 'x-original-queue';
+const ATTEMPTS = 'x-attempts';
+const CAUSE = 'x-holdfast-cause';
+const DIED_AT = 'x-holdfast-died-at';
+const STACK = 'x-holdfast-stack';
+const DEATH_HEADERS = [REASON, QUEUE, ATTEMPTS, CAUSE, DIED_AT, STACK];
+
+function oneLine(text: string, max: number): string {
+  return cut(printable(cut(text, max)), max).trim();
+}
+
+export function writeDeath(packet: Outgoing, queue: string, death: Death): Outgoing {
+  const headers: Record<string, string> = {
+    ...withoutDeath(packet.headers),
+    [REASON]: oneLine(death.reason, 1000),
+    [QUEUE]: queue,
+    [ATTEMPTS]: `${death.attempt}`,
+    [CAUSE]: death.cause,
+    [DIED_AT]: `${death.diedAt.getTime()}`,
+  };
+  if (death.stack !== undefined) headers[STACK] = oneLine(death.stack, 4000);
+  return { ...packet, headers, dueAt: death.diedAt.getTime() };
+}
+
+export function readDeath({ headers, enqueuedAt }: Packet): Death {
+  return {
+    cause: DEATH_CAUSES.find((cause) => cause === headers[CAUSE]) ?? 'unknown',
+    reason: headers[REASON] ?? 'no reason was recorded',
+    stack: headers[STACK]?.replaceAll('\\n', '\n'),
+    attempt: readCount(headers[ATTEMPTS]) ?? 1,
+    diedAt: new Date(readCount(headers[DIED_AT]) ?? enqueuedAt),
+  };
+}
+
+export function withoutDeath(headers: Headers): Headers {
+  return without(headers, DEATH_HEADERS);
+}
+
+export function readDeadLetter(packet: Packet, queue: string, definition: Definition | undefined): DeadLetter {
+  const info = summarize({ ...packet, headers: withoutDeath(packet.headers) }, queue, definition);
+  return { ...info, ...readDeath(packet) };
+}

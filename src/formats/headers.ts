@@ -1,0 +1,34 @@
+import type { Headers } from '../contract/index.ts';
+import { HoldfastError, show } from '../support/errors.ts';
+
+// The strictest backend sets the rule for all: ZeroMQ's header frame escapes nothing, and AMQP caps a name's length.
+const NAME = /^[!-9;-~]{1,255}$/;
+const VALUE = /^(?!\s)[^\r\n\p{Cs}]*(?<!\s)$/u;
+
+/** What each header takes beyond its name and value, in AMQP's encoding. */
+const OVERHEAD = 6;
+
+export function headerBytes(headers: Headers): number {
+  let size = 0;
+  for (const name in headers) size += OVERHEAD + name.length + Buffer.byteLength(headers[name] as string);
+  return size;
+}
+
+/** Checks headers that a user wrote, and lower-cases their names. A value may be a credential, so none is shown. */
+export function readHeaders(given: Readonly<Record<string, unknown>>, limit: number): Headers {
+  const entries = Object.entries(given).map(([name, value]) => {
+    if (!NAME.test(name)) {
+      const rule = 'must be 1 to 255 visible ASCII characters with no colon';
+      throw new HoldfastError('invalid-option', `The header name ${show(name)} ${rule}`);
+    }
+    if (typeof value !== 'string' || !VALUE.test(value)) {
+      const rule = 'must be a string with no line break and no space at either end';
+      throw new HoldfastError('invalid-option', `The header ${name} ${rule}`);
+    }
+    return [name.toLowerCase(), value];
+  });
+  const headers: Headers = Object.fromEntries(entries);
+  const size = headerBytes(headers);
+  if (size <= limit) return headers;
+  throw new HoldfastError('limit', `The headers take ${size} bytes, over the limit of ${limit} (limits.headerBytes)`);
+}

@@ -1,0 +1,84 @@
+import { types } from 'node:util';
+import { type Body, bytesOf, textOf } from '../contract/index.ts';
+import type { Codec } from '../definitions/codec.ts';
+import type { Limits } from '../definitions/limits.ts';
+import { type Schema, validate } from '../definitions/schema.ts';
+import { andThen, type MaybePromise } from '../support/async.ts';
+import { HoldfastError, reasonOf } from '../support/errors.ts';
+import { findOddities, type Oddity, refuse } from './inspect.ts';
+import { isUnsafeInteger, parseJson, stringifyJson } from './json.ts';
+
+/**
+ * Encodes a payload, having checked that what will arrive matches the schema and is what was sent.
+ * It is the schema's input that travels, so a transform takes effect once, at the receiver.
+ */
+export function encodePayload(
+  payload: unknown,
+  schema: Schema | undefined,
+  codec: Codec | undefined,
+  limits: Limits,
+): MaybePromise<Body> {
+  if (codec) {
+    const bytes = checkSize(codec.encode(payload, limits.depth), limits.payloadBytes);
+    return schema ? andThen(validate(schema, codec.decode(bytes, limits.depth)), () => bytes) : bytes;
+  }
+  const oddities = findOddities(payload, limits.depth);
+  if (oddities.length > 0) return encodeOddJson(payload, oddities, schema, limits);
+  const text = checkSize(JSON.stringify(payload), limits.payloadBytes);
+  return schema ? andThen(validate(schema, payload), () => text) : text;
+}
+
+export function decodePayload(body: Body, codec: Codec | undefined, depth: number): unknown {
+  return codec ? codec.decode(bytesOf(body), depth) : parseJson(textOf(body), depth);
+}
+
+export function checkSize<T extends Body>(body: T, limit: number): T {
+  // A UTF-16 unit takes at most three bytes, so most bodies need no counting.
+  if (body.length * 3 <= limit) return body;
+  const size = Buffer.byteLength(body);
+  if (size <= limit) return body;
+  throw new HoldfastError('limit', `payload is ${size} bytes, over the limit of ${limit} (limits.payloadBytes)`);
+}
+
+const NEEDS_COERCION =
+  'which JSON turns into a string or a number. Give it a schema that coerces it back, like z.coerce.date()';
+
+/** A Date or a small bigint changes type on the way, and is accepted only if the schema changes it back. */
+function changesType(oddity: Oddity): boolean {
+  const { value } = oddity;
+  if (typeof value === 'bigint') return !isUnsafeInteger(Number(value));
+  if (types.isDate(value) && !Number.isNaN(value.getTime())) return true;
+  if (Number.isFinite(value)) return false;
+  throw refuse(oddity, value === undefined ? 'which JSON cannot carry. Use null' : 'which JSON cannot carry');
+}
+
+function encodeOddJson(
+  payload: unknown,
+  oddities: Oddity[],
+  schema: Schema | undefined,
+  limits: Limits,
+): MaybePromise<string> {
+  const changing = oddities.filter(changesType);
+  const text = checkSize(stringifyJson(payload), limits.payloadBytes);
+  const arriving = parseJson(text, limits.depth);
+  const onTheWire = changing.map(({ path }) => valueAt(arriving, path));
+  const compare = (output: unknown): string => {
+    const lost = changing.find(({ path }, index) => valueAt(output, path) === onTheWire[index]);
+    if (lost) throw refuse(lost, NEEDS_COERCION);
+    return text;
+  };
+  const explain = (error: unknown): never => {
+    throw changing[0] ? refuse(changing[0], `${NEEDS_COERCION} (${reasonOf(error)})`) : error;
+  };
+  let output: unknown;
+  try {
+    output = validate(schema, arriving);
+  } catch (error) {
+    explain(error);
+  }
+  return output instanceof Promise ? output.then(compare, explain) : compare(output);
+}
+
+function valueAt(root: unknown, path: readonly PropertyKey[]): unknown {
+  return path.reduce((value, key) => (value as Record<PropertyKey, unknown> | undefined)?.[key], root);
+}

@@ -1,0 +1,194 @@
+import { type Backend, type Body, backendRule, type Outgoing, unsupported } from '../contract/index.ts';
+import { type Definition, definitionRule } from '../definitions/definition.ts';
+import { DEFAULT_LIMITS, limitRules } from '../definitions/limits.ts';
+import { queueRule } from '../definitions/queue.ts';
+import { validate } from '../definitions/schema.ts';
+import { decodePayload, encodePayload } from '../formats/payload.ts';
+import { abortable, andThen, ignore, type MaybePromise } from '../support/async.ts';
+import { systemClock } from '../support/clock.ts';
+import { HoldfastError, reasonOf } from '../support/errors.ts';
+import * as opt from '../support/options.ts';
+import { createPacket, enqueueManyRules, enqueueRules, readTerms, sendRules, type Terms } from './draft.ts';
+import type { Producer, ProducerLimits, ProducerMiddleware, ProducerOptions } from './types.ts';
+
+type Options = opt.Options<typeof enqueueRules>;
+
+const producerRules = {
+  backend: backendRule,
+  queues: opt.record,
+  middleware: opt.listOf(opt.callback<ProducerMiddleware>()),
+  limits: opt.nested({ ...limitRules, pendingJobs: opt.integer(1), pendingBytes: opt.integer(1) }),
+};
+const requestRules = { timeout: opt.timeout, headers: sendRules.headers, signal: sendRules.signal };
+const payloadsRule = opt.matching<Iterable<unknown>>(
+  'an array or another iterable',
+  (value) => typeof value === 'object' && value !== null && Symbol.iterator in value,
+);
+
+/** Creates a producer. It does no I/O until its first call, and needs no closing apart from its backend. */
+export function createProducer<QueueName extends string = string>(
+  options: ProducerOptions<QueueName>,
+): Producer<QueueName> {
+  const { queues, middleware = [], ...read } = opt.readOptions('createProducer', options, producerRules);
+  const backend: Backend = opt.required('createProducer: backend', read.backend);
+  const limits: ProducerLimits = { ...DEFAULT_LIMITS, pendingJobs: 100_000, pendingBytes: 64 << 20, ...read.limits };
+  const clock = backend.clock ?? systemClock;
+  const known = queues && Object.values(queues).map((queue) => opt.readValue('Each of queues', queue, queueRule).name);
+  let pendingJobs = 0;
+  let pendingBytes = 0;
+
+  /** Every call goes through here: checks, then middleware, then `send`. */
+  function prepare<T>(
+    definition: Definition,
+    payloads: readonly unknown[],
+    given: Options,
+    send: (terms: Terms) => T,
+  ): T {
+    const { kind, name, queue } = opt.readValue('The job to enqueue', definition, definitionRule);
+    if (kind === 'job' && known?.includes(queue.name) === false) {
+      throw new HoldfastError(
+        'invalid-option',
+        `${name} belongs to ${queue.name}, which is not one of this producer's queues`,
+      );
+    }
+    if ((given.unique !== undefined || given.debounce) && !backend.capabilities.unique) {
+      throw unsupported(backend, 'keep jobs unique or debounce them, because it cannot look a job up by a key');
+    }
+    given.signal?.throwIfAborted();
+    if (middleware.length === 0) return send(readTerms(definition, given, limits, clock.now()));
+    const sending = { backend, definition, payloads, headers: { ...given.headers } as Record<string, string> };
+    const last = (): T => send(readTerms(definition, { ...given, headers: sending.headers }, limits, clock.now()));
+    return middleware.reduceRight((next, wrap) => () => wrap(sending, next), last)();
+  }
+
+  function encode(definition: Definition, payload: unknown, index?: number): MaybePromise<Body> {
+    try {
+      const body = encodePayload(payload, definition.schema, definition.codec, limits);
+      return body instanceof Promise ? body.catch((error) => refusePayload(definition, error, index)) : body;
+    } catch (error) {
+      return refusePayload(definition, error, index);
+    }
+  }
+
+  /** Counts packets as pending until `send` settles, so that an unreachable backend cannot take all memory. */
+  async function track<T>(packets: readonly Outgoing[], send: () => Promise<T>): Promise<T> {
+    if (pendingJobs >= limits.pendingJobs || pendingBytes >= limits.pendingBytes) {
+      const load = `${pendingJobs} jobs (${pendingBytes} bytes) are already waiting for the ${backend.name} backend`;
+      throw new HoldfastError('limit', `${load}. Await earlier calls, or raise limits.pendingJobs and pendingBytes`);
+    }
+    let bytes = 0;
+    for (const packet of packets) bytes += packet.body.length;
+    pendingJobs += packets.length;
+    pendingBytes += bytes;
+    try {
+      return await send();
+    } finally {
+      pendingJobs -= packets.length;
+      pendingBytes -= bytes;
+    }
+  }
+
+  function publish(
+    { queue }: Definition,
+    packets: readonly Outgoing[],
+    signal?: AbortSignal,
+  ): Promise<readonly string[] | undefined> {
+    return abortable(
+      track(packets, () => backend.publish(queue, packets, signal)),
+      signal,
+    );
+  }
+
+  function publishOne(
+    definition: Definition,
+    payload: unknown,
+    terms: Terms,
+    signal?: AbortSignal,
+  ): MaybePromise<string> {
+    return andThen(encode(definition, payload), (body) => {
+      const packet = createPacket(definition, body, terms);
+      return publish(definition, [packet], signal).then((ids) => ids?.[0] ?? packet.id);
+    });
+  }
+
+  return {
+    async enqueue(definition, payload, options) {
+      const given = opt.readOptions('enqueue', options, enqueueRules);
+      return await prepare(definition, [payload], given, (terms) =>
+        publishOne(definition, payload, terms, given.signal),
+      );
+    },
+
+    async enqueueMany(definition, iterable, options) {
+      const given = opt.readOptions('enqueueMany', options, enqueueManyRules);
+      const payloads = Array.from(opt.readValue('enqueueMany: payloads', iterable, payloadsRule));
+      return await prepare(definition, payloads, given, async (terms) => {
+        const packets: Outgoing[] = [];
+        for (const payload of payloads) {
+          const body = encode(definition, payload, packets.length);
+          packets.push(createPacket(definition, body instanceof Promise ? await body : body, terms));
+        }
+        if (packets.length > 0) await publish(definition, packets, given.signal);
+        return packets.map((packet) => packet.id);
+      });
+    },
+
+    async defer(definition, payload, delay, options) {
+      const given = {
+        ...opt.readOptions('defer', options, sendRules),
+        delay: opt.readValue('defer: delay', delay, opt.delay),
+      };
+      return await prepare(definition, [payload], given, (terms) => {
+        const deferred = { ...terms, deferrals: 1, priority: definition.queue.maxPriority };
+        return publishOne(definition, payload, deferred, given.signal);
+      });
+    },
+
+    enqueueInTransaction(definition, payload, options) {
+      return prepare(definition, [payload], opt.readOptions('enqueueInTransaction', options, enqueueRules), (terms) => {
+        if (!backend.publishInTransaction) {
+          throw unsupported(backend, 'join your transaction. That needs sqlite(db), given your own connection');
+        }
+        const body = encode(definition, payload);
+        if (body instanceof Promise) {
+          body.catch(ignore);
+          const problem = 'its schema is asynchronous, and a better-sqlite3 transaction cannot wait';
+          throw new HoldfastError('unsupported', `Cannot enqueue ${definition.name} in a transaction: ${problem}`);
+        }
+        const packet = createPacket(definition, body, terms);
+        return backend.publishInTransaction(definition.queue, [packet])?.[0] ?? packet.id;
+      });
+    },
+
+    async request(definition, payload, options) {
+      const given = opt.readOptions('request', options, requestRules);
+      return await prepare(definition, [payload], given, async (terms) => {
+        const request = backend.request?.bind(backend);
+        if (!request) throw unsupported(backend, 'carry a reply. Requests need zmqRpc');
+        const { name, queue, codec, reply } = definition;
+        const packet = createPacket(definition, await encode(definition, payload), terms);
+        const answer = await abortable(
+          track([packet], () => request(queue, packet, given.timeout ?? 30_000)),
+          given.signal,
+        );
+        if ('error' in answer)
+          throw new HoldfastError('request-failed', `The handler of ${name} failed: ${answer.error}`);
+        try {
+          return (await validate(reply, decodePayload(answer.body, codec, limits.depth))) as never;
+        } catch (cause) {
+          throw new HoldfastError('invalid-payload', `The reply to ${name} is not valid: ${reasonOf(cause)}`, {
+            cause,
+          });
+        }
+      });
+    },
+  };
+}
+
+function refusePayload({ name }: Definition, cause: unknown, index: number | undefined): never {
+  const which = index === undefined ? name : `${name} (item ${index})`;
+  const known = cause instanceof HoldfastError;
+  throw new HoldfastError(known ? cause.code : 'invalid-payload', `Cannot enqueue ${which}: ${reasonOf(cause)}`, {
+    cause,
+  });
+}

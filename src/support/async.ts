@@ -1,0 +1,62 @@
+import { monotonicClock } from './clock.ts';
+
+export type MaybePromise<T> = T | Promise<T>;
+
+export interface Pending<T> {
+  readonly promise: Promise<T>;
+  resolve(value: T): void;
+  reject(error: unknown): void;
+}
+
+/** `Promise.withResolvers`, which Node 20 lacks. */
+export function pending<T = void>(): Pending<T> {
+  let resolve!: (value: T) => void;
+  let reject!: (error: unknown) => void;
+  const promise = new Promise<T>((yes, no) => {
+    resolve = yes;
+    reject = no;
+  });
+  return { promise, resolve, reject };
+}
+
+export function isThenable<T>(value: T | PromiseLike<T>): value is PromiseLike<T> {
+  return typeof (value as PromiseLike<T> | undefined)?.then === 'function';
+}
+
+/** Continues at once with a plain value, so that synchronous work pays for no promise. */
+export function andThen<T, U>(value: MaybePromise<T>, next: (value: T) => MaybePromise<U>): MaybePromise<U> {
+  return value instanceof Promise ? value.then(next) : next(value);
+}
+
+/** Settles as `work` does, or as `late` does after `millis`. The work itself goes on. */
+export function within<T, U>(millis: number, work: Promise<T>, late: () => U): Promise<T | U> {
+  const expired = pending();
+  const cancel = monotonicClock.at(monotonicClock.now() + millis, expired.resolve);
+  return Promise.race([work, expired.promise.then(late)]).finally(cancel);
+}
+
+/** Settles as `work` does, or rejects with the signal's reason. The work itself goes on. */
+export function abortable<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+  if (!signal) return work;
+  const aborted = pending<never>();
+  const abort = (): void => aborted.reject(signal.reason);
+  if (signal.aborted) abort();
+  else signal.addEventListener('abort', abort);
+  return Promise.race([work, aborted.promise]).finally(() => signal.removeEventListener('abort', abort));
+}
+
+/** Returns a function that runs `action` at the end of this tick, once however often it is called. */
+export function oncePerTick(action: () => void): () => void {
+  let scheduled = false;
+  const run = (): void => {
+    scheduled = false;
+    action();
+  };
+  return () => {
+    if (scheduled) return;
+    scheduled = true;
+    setImmediate(run);
+  };
+}
+
+export function ignore(): void {}

@@ -1,0 +1,143 @@
+import assert from 'node:assert/strict';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { defineMessage, handle } from '../../index.ts';
+import { type Case, upTo } from './scene.ts';
+
+export const adminCases: Case[] = [
+  {
+    name: 'counts tell ready, running, held and dead apart',
+    needs: ['storage'],
+    async run(scene) {
+      const job = scene.job({ concurrency: 1, prefetch: 1 });
+      const gate = scene.gate();
+      await scene.counts(job, {});
+      await scene.producer.enqueueMany(job, upTo(5));
+      await scene.producer.enqueueMany(job, [8, 9], { delay: '1h' });
+      await scene.work(handle(job, (n, ctx) => (n === 0 ? ctx.fail('no') : gate.passed)));
+      await scene.counts(job, { ready: 3, running: 1, held: 2, dead: 1 });
+    },
+  },
+  {
+    name: 'dead letters can be filtered, grouped, redriven and purged, and looking leaves them in order',
+    async run(scene) {
+      const job = scene.job({ concurrency: 1 });
+      const { admin } = scene;
+      const ran: number[] = [];
+      let fixed = false;
+      await scene.work(handle(job, (n, ctx) => (fixed ? ran.push(n) : ctx.fail(n % 2 ? `odd number ${n}` : 'even'))));
+      const ids = await scene.producer.enqueueMany(job, upTo(5));
+      await scene.dead(job, 5);
+      const payloads = async (options = {}): Promise<unknown[]> =>
+        (await admin.dead(job, options)).map(({ payload }) => payload);
+      assert.deepEqual(await payloads({ offset: 1, limit: 2 }), [1, 2]);
+      assert.deepEqual(await payloads({ reason: 'odd number #' }), [1, 3]);
+      assert.deepEqual(await payloads({ name: 'work', cause: 'fatal', newerThan: '1h' }), upTo(5));
+      for (const none of [{ name: 'other' }, { cause: 'decode' }, { olderThan: '1h' }, { ids: [] }])
+        assert.deepEqual(await payloads(none), []);
+      assert.deepEqual(
+        (await admin.deadGroups(job)).map(({ reason, count }) => [reason, count]),
+        [
+          ['even', 3],
+          ['odd number #', 2],
+        ],
+      );
+
+      fixed = true;
+      assert.equal(await admin.redrive(job, { ids: ids.slice(1, 2) }), 1);
+      assert.equal(await admin.purge(job, { reason: 'even' }), 3);
+      assert.deepEqual(await payloads(), [3]);
+      assert.equal(await admin.redrive(job.queue.name), 1);
+      await scene.until(() => ran, [1, 3]);
+      await scene.counts(job, {});
+    },
+  },
+  {
+    name: 'a redrive starts the attempts again, for a job and for a message',
+    async run(scene) {
+      const retry = { maxAttempts: 5, backoff: 20 };
+      const both = [scene.job({ retry }), defineMessage<number>(`${scene.prefix}.message`, { retry })];
+      const attempts: Record<string, number[]> = {};
+      const handlers = both.map((definition) =>
+        handle(definition, (_, ctx) => {
+          attempts[ctx.queue] = [...(attempts[ctx.queue] ?? []), ctx.attempt];
+          assert.equal(ctx.headers['x-death-reason'], undefined);
+          ctx.retry('again');
+        }),
+      );
+      await scene.work(handlers);
+      for (const definition of both) {
+        await scene.producer.enqueue(definition, 1);
+        await scene.dead(definition);
+        assert.equal(await scene.admin.redrive(definition), 1);
+        await scene.until(() => attempts[definition.queue.name], [1, 2, 3, 4, 5, 1, 2, 3, 4, 5]);
+        assert.equal((await scene.dead(definition))[0].reason, 'again');
+      }
+    },
+  },
+  {
+    name: 'a redrive of thousands ends, even if every job dies again at once',
+    async run(scene) {
+      const job = scene.job({ concurrency: 100 });
+      let runs = 0;
+      await scene.work(handle(job, (_, ctx) => ctx.fail(`run ${++runs}`)));
+      await scene.producer.enqueueMany(job, upTo(2500));
+      await scene.counts(job, { dead: 2500 });
+      assert.equal(await scene.admin.redrive(job), 2500);
+      await scene.until(() => runs, 5000);
+      await scene.counts(job, { dead: 2500 });
+    },
+  },
+  {
+    name: 'a paused worker starts nothing until it resumes',
+    async run(scene) {
+      const job = scene.job();
+      const ran: number[] = [];
+      const worker = await scene.work(handle(job, (n) => ran.push(n)));
+      worker.pause(job.queue);
+      await scene.producer.enqueue(job, 1);
+      await sleep(200);
+      assert.deepEqual(ran, []);
+      worker.resume(job.queue);
+      await scene.until(() => ran, [1]);
+    },
+  },
+  {
+    name: 'a queue that the admin paused stays paused for a new worker',
+    async run(scene) {
+      const job = scene.job();
+      const ran: number[] = [];
+      await scene.admin.pause(job);
+      await scene.work(handle(job, (n) => ran.push(n)));
+      await scene.producer.enqueue(job, 1);
+      await sleep(200);
+      assert.deepEqual([ran.length, await scene.admin.isPaused(job)], [0, true]);
+      await scene.admin.resume(job);
+      await scene.until(() => ran, [1]);
+      assert.equal(await scene.admin.isPaused(job), false);
+    },
+  },
+  {
+    name: 'a waiting or held job can be listed, cancelled or run now',
+    needs: ['lookup', 'storage'],
+    async run(scene) {
+      const job = scene.job<string>();
+      const { admin, producer } = scene;
+      const ready = await producer.enqueue(job, 'ready');
+      const later = await producer.enqueue(job, 'later', { delay: '1825d' });
+      const soon = await producer.enqueue(job, 'soon', { delay: '1h' });
+      assert.deepEqual(
+        (await admin.held(job)).map(({ payload }) => payload),
+        ['soon', 'later'],
+      );
+      assert.deepEqual(
+        [await admin.runNow(job, ready), await admin.cancel(job, ready), await admin.cancel(job, ready)],
+        [false, true, false],
+      );
+      assert.deepEqual([await admin.cancel(job, soon), await admin.runNow(job, later)], [true, true]);
+      const ran: string[] = [];
+      await scene.work(handle(job, (name) => ran.push(name)));
+      await scene.until(() => ran, ['later']);
+      await scene.counts(job, {});
+    },
+  },
+];

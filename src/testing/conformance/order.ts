@@ -1,0 +1,106 @@
+import assert from 'node:assert/strict';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { handle } from '../../index.ts';
+import { type Case, type Scene, upTo } from './scene.ts';
+
+/** Runs 50 slow jobs in one slot, with job -1 sent by `send` first, and tells how many ran before its last run. */
+async function placeInLine(
+  scene: Scene,
+  maxPriority: number,
+  send: 'defer' | 'urgent retry' | 'retry',
+): Promise<number> {
+  const job = scene.job({ concurrency: 1, maxPriority });
+  const ran: number[] = [];
+  await scene.work(
+    handle(job, async (n, ctx) => {
+      if (n === -1 && ctx.attempt + ctx.deferrals === 1) return send === 'defer' ? ctx.defer(250) : ctx.retryAfter(250);
+      ran.push(n);
+      await sleep(ran.includes(-1) ? 0 : 30);
+    }),
+  );
+  await scene.producer.enqueue(job, -1, { priority: send === 'urgent retry' ? maxPriority : 0 });
+  await scene.producer.enqueueMany(job, upTo(50));
+  await scene.until(() => ran.length, 51);
+  return ran.indexOf(-1);
+}
+
+export const orderCases: Case[] = [
+  {
+    name: 'jobs of one priority run in the order in which they were enqueued',
+    async run(scene) {
+      const job = scene.job({ concurrency: 1 });
+      const ran: number[] = [];
+      await scene.work(handle(job, (n) => ran.push(n)));
+      await Promise.all(upTo(500).map((n) => scene.producer.enqueue(job, n)));
+      await scene.until(() => ran, upTo(500));
+    },
+  },
+  {
+    name: 'a higher priority goes first',
+    needs: ['storage', 'priorities'],
+    async run(scene) {
+      const job = scene.job({ concurrency: 1 });
+      for (const priority of [0, 0, 0, 9]) await scene.producer.enqueue(job, priority, { priority });
+      const ran: number[] = [];
+      await scene.work(handle(job, (n) => ran.push(n)));
+      await scene.until(() => ran, [9, 0, 0, 0]);
+    },
+  },
+  {
+    name: 'a deferred job comes back ahead of the backlog',
+    needs: ['priorities'],
+    run: async (scene) => assert.ok((await placeInLine(scene, 10, 'defer')) < 40),
+  },
+  {
+    name: 'an urgent job that failed comes back ahead of the backlog',
+    needs: ['priorities'],
+    run: async (scene) => assert.ok((await placeInLine(scene, 10, 'urgent retry')) < 40),
+  },
+  {
+    name: 'an ordinary retry comes back behind the backlog',
+    needs: ['storage'],
+    run: async (scene) => assert.equal(await placeInLine(scene, 10, 'retry'), 50),
+  },
+  {
+    name: 'with priorities off, a deferred job comes back in order',
+    needs: ['storage'],
+    run: async (scene) => assert.equal(await placeInLine(scene, 0, 'defer'), 50),
+  },
+  {
+    name: 'a held job is never early, and a short delay does not wait behind a long one',
+    async run(scene) {
+      const job = scene.job<string>();
+      const ran = new Map<string, number[]>();
+      await scene.work(handle(job, (name, ctx) => ran.set(name, [Date.now(), ctx.deferrals, ctx.priority])));
+      const start = Date.now();
+      await scene.producer.enqueue(job, 'long', { delay: '6h' });
+      await scene.producer.enqueue(job, 'delay', { delay: 400 });
+      await scene.producer.enqueue(job, 'runAt', { runAt: new Date(start + 400) });
+      await scene.producer.defer(job, 'defer', '400ms');
+      await scene.until(() => [...ran.keys()].sort(), ['defer', 'delay', 'runAt']);
+      for (const [name, [time = 0]] of ran) assert.ok(time >= start + 400, `${name} ran after ${time - start} ms`);
+      assert.deepEqual(
+        [ran.get('delay')?.slice(1), ran.get('defer')?.slice(1)],
+        [
+          [0, 0],
+          [1, 10],
+        ],
+      );
+    },
+  },
+  {
+    name: 'jobs that were read ahead go to another worker when the handlers turn slow',
+    needs: ['storage'],
+    async run(scene) {
+      const job = scene.job({ concurrency: 1 });
+      const gate = scene.gate();
+      const ran = new Set<number>();
+      await scene.producer.enqueueMany(job, upTo(600));
+      await scene.work(handle(job, (n) => ran.add(n).size > 300 && gate.passed));
+      await scene.until(() => ran.size, 301);
+      await scene.work(handle(job, (n) => ran.add(n)));
+      // A broker may leave one more job with the blocked worker.
+      await scene.until(() => ran.size >= 599, true);
+    },
+  },
+];

@@ -1,0 +1,62 @@
+import type { Suspect } from '../contract/index.ts';
+import { type Pending, pending } from '../support/async.ts';
+
+/** A job that was running in this many crashes becomes a dead letter. */
+export const MAX_CRASHES = 5;
+
+/** From this many crashes on, a job runs with nothing beside it, so that the next crash can only be its own. */
+const ALONE_AFTER = 2;
+
+/**
+ * Finds the job that kills its process, without blaming those that ran beside it.
+ *
+ * The first crash makes a suspect of every job that the worker held. Most crashes are no job's doing, so suspects
+ * still run together, but each start is now tallied durably. Jobs that were only waiting gain nothing on that tally.
+ */
+export class CrashGuard {
+  readonly #reopened: () => void;
+  readonly #line: Pending<void>[] = [];
+  #running = 0;
+  #alone = false;
+
+  constructor(reopened: () => void) {
+    this.#reopened = reopened;
+  }
+
+  /** False while a job runs alone, or waits to. Nothing may start then. */
+  get open(): boolean {
+    return !this.#alone && this.#line.length === 0;
+  }
+
+  /** Every run is between `enter` and `leave`. */
+  enter(): void {
+    this.#running++;
+  }
+
+  leave(): void {
+    if (--this.#running > 0 || this.open) return;
+    const next = this.#line.shift();
+    this.#alone = next !== undefined;
+    if (!next) {
+      this.#reopened();
+      return;
+    }
+    this.#running = 1;
+    next.resolve();
+  }
+
+  /** Called after `enter`. Resolves with false if the job is to be given up, and otherwise when it may start. */
+  async admit(suspect: Suspect): Promise<boolean> {
+    // The crash that made it a suspect is not on the tally.
+    const crashes = 1 + (await suspect.unfinishedRuns());
+    if (crashes >= MAX_CRASHES) return false;
+    if (crashes >= ALONE_AFTER) {
+      const turn = pending();
+      this.#line.push(turn);
+      this.leave();
+      await turn.promise;
+    }
+    await suspect.beginRun();
+    return true;
+  }
+}

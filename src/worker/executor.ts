@@ -1,0 +1,249 @@
+// What happens to a delivery, from top to bottom: it is read, it runs, and it is settled by its outcome.
+// When it runs is up to the lane. On every path, a successor is durable before the original is let go.
+import type { Answer, Delivery, Outgoing } from '../contract/index.ts';
+import type { Queue } from '../definitions/queue.ts';
+import { DEFAULT_RETRY, retryRule } from '../definitions/retry.ts';
+import { validate } from '../definitions/schema.ts';
+import { type DeadLetter, type DeathCause, readDeadLetter, writeDeath } from '../formats/dead-letter.ts';
+import type { Format, Reading } from '../formats/format.ts';
+import { headerBytes } from '../formats/headers.ts';
+import { formats } from '../formats/index.ts';
+import { checkSize, encodePayload } from '../formats/payload.ts';
+import { type MaybePromise, within } from '../support/async.ts';
+import { reasonOf, stackOf } from '../support/errors.ts';
+import { matching, readValue } from '../support/options.ts';
+import { cut } from '../support/text.ts';
+import { MAX_CRASHES } from './crash-guard.ts';
+import { destinationOf, isMarked, readMark, throughRetrySlot } from './forwarding.ts';
+import type { Handler } from './handler.ts';
+import { invoke } from './invoke.ts';
+import type { Settler } from './settler.ts';
+import type { Setup } from './setup.ts';
+import { type Outcome, Task } from './task.ts';
+
+/** Beyond a producer's limits, a body has its envelope, and headers have what holdfast and brokers add. */
+const ENVELOPE_BYTES = 4096;
+const ADDED_HEADER_BYTES = 16 * 1024;
+
+const HOOK_TIMEOUT = 10_000;
+
+const keyRule = matching<string>('a string', (key) => typeof key === 'string');
+
+/** What is known of a delivery that is about to become a dead letter. */
+interface Dying {
+  readonly delivery: Delivery;
+  readonly reading?: Reading | undefined;
+  readonly handler?: Handler | undefined;
+}
+
+export class Executor {
+  readonly #setup: Setup;
+  readonly #queue: Queue;
+  readonly #format: Format;
+  readonly #handlers: ReadonlyMap<string, Handler>;
+  readonly #settler: Settler;
+  /** With one handler, its `deadLetter` also covers what is too broken to name a handler. */
+  readonly #onlyHandler: Handler | undefined;
+
+  constructor(setup: Setup, queue: Queue, handlers: readonly Handler[], settler: Settler) {
+    this.#setup = setup;
+    this.#queue = queue;
+    this.#format = formats[queue.format];
+    this.#handlers = new Map(handlers.map((handler) => [handler.definition.name, handler]));
+    this.#settler = settler;
+    this.#onlyHandler = handlers.length === 1 ? handlers[0] : undefined;
+  }
+
+  /** Gives a task that is ready to run, or settles the delivery and gives nothing. Never throws or rejects. */
+  read(delivery: Delivery): MaybePromise<Task | undefined> {
+    const { packet, fault } = delivery;
+    const { limits } = this.#setup;
+    if (fault) return this.#bury({ delivery, handler: this.#onlyHandler }, fault.cause, fault.reason);
+    if (isMarked(packet)) return this.#forward(delivery);
+
+    let reading: Reading;
+    try {
+      checkSize(packet.body, limits.payloadBytes + (this.#queue.format === 'job' ? ENVELOPE_BYTES : 0));
+      if (headerBytes(packet.headers) > limits.headerBytes + ADDED_HEADER_BYTES)
+        throw new Error('the headers are too large');
+      reading = this.#format.read(packet, limits.depth);
+    } catch (error) {
+      const reason = this.#queue.format === 'job' ? 'malformed envelope' : reasonOf(error);
+      return this.#bury({ delivery, handler: this.#onlyHandler }, 'decode', reason, error);
+    }
+
+    const handler = this.#queue.format === 'job' ? this.#handlers.get(reading.name) : this.#onlyHandler;
+    if (!handler)
+      return this.#bury({ delivery, reading }, 'no-handler', `this worker has no handler for ${reading.name}`);
+
+    try {
+      const { definition } = handler;
+      const payload = validate(definition.schema, this.#format.payload(packet, reading, definition, limits.depth));
+      if (!(payload instanceof Promise)) return this.#prepare(new Task(delivery, reading, handler, payload));
+      return payload.then(
+        (value) => this.#prepare(new Task(delivery, reading, handler, value)),
+        (error) => this.#bury({ delivery, reading, handler }, 'decode', reasonOf(error)),
+      );
+    } catch (error) {
+      return this.#bury({ delivery, reading, handler }, 'decode', reasonOf(error));
+    }
+  }
+
+  /** Asks the handler's own functions about the payload. A failure there counts as a failure of the handler. */
+  #prepare(task: Task): Task | undefined {
+    const { retryFor, key, rateLimit } = task.handler;
+    const { messageTtl } = this.#queue;
+    if (messageTtl !== undefined && this.#setup.clock.now() - task.delivery.packet.dueAt > messageTtl) {
+      task.record({ kind: 'drop', reason: `it waited for longer than the queue's messageTtl of ${messageTtl} ms` });
+    } else {
+      try {
+        if (retryFor) task.retry = { ...task.retry, ...readValue("retry's result", retryFor(task.payload), retryRule) };
+        if (key) task.key = readValue("key's result", key(task.payload), keyRule);
+        if (rateLimit?.key) task.rateKey = readValue("rateLimit.key's result", rateLimit.key(task.payload), keyRule);
+        return task;
+      } catch (error) {
+        task.threw(error);
+      }
+    }
+    this.settle(task, 0);
+    return undefined;
+  }
+
+  run(task: Task, ended: (task: Task) => void): void {
+    const { reporter, middleware } = this.#setup;
+    if (task.batch) for (const member of task.batch) reporter.started(member);
+    else reporter.started(task);
+    invoke(task, middleware, ended);
+  }
+
+  settle(task: Task, duration: number): void {
+    const { delivery, outcome } = task;
+    const { reporter } = this.#setup;
+    if (delivery.answer) this.#settler.track(this.#answer(task, duration, delivery.answer));
+    else if (!outcome) {
+      delivery.finish();
+      reporter.done(task, duration);
+    } else if (outcome.kind === 'drop') {
+      delivery.finish();
+      reporter.dropped(task, duration, outcome.reason);
+    } else if (outcome.kind === 'defer') this.#settler.track(this.#defer(task, duration, outcome));
+    else if (outcome.kind === 'fail') this.#bury(task, 'fatal', outcome.reason, outcome.error, duration);
+    else if (task.reading.attempt >= task.retry.maxAttempts)
+      this.#bury(task, 'exhausted', outcome.reason, outcome.error, duration);
+    else this.#settler.track(this.#retry(task, duration, outcome));
+  }
+
+  /** Holds a task that a rate limit or a rest keeps from starting. No counter changes. */
+  postpone({ delivery }: Task, dueAt: number): void {
+    this.#settler.track(this.#settler.replace(delivery, { ...delivery.packet, dueAt }));
+  }
+
+  crashed(task: Task): void {
+    this.#bury(
+      task,
+      'crashed',
+      `its worker died ${MAX_CRASHES} times while running it, the last times with no other job`,
+    );
+  }
+
+  async #retry(task: Task, duration: number, outcome: Outcome & { kind: 'retry' }): Promise<void> {
+    const { delivery, reading } = task;
+    const { backend, clock, limits, reporter } = this.#setup;
+    // A broken backoff or transform must not cost the job its retry, so each falls back to doing without.
+    let delay: number;
+    try {
+      delay = outcome.delay ?? task.retry.backoff(reading.attempt, outcome.error);
+    } catch (error) {
+      reporter.problem(`The backoff of ${reading.name} failed, so the default is used`, error);
+      delay = DEFAULT_RETRY.backoff(reading.attempt, outcome.error);
+    }
+    const next = { ...reading, attempt: reading.attempt + 1, priority: reading.basePriority };
+    let copy = this.#format.copy(delivery.packet, reading, next, clock.now() + delay);
+    try {
+      copy = throughRetrySlot(task, copy, backend, limits.headerBytes + ADDED_HEADER_BYTES);
+    } catch (error) {
+      reporter.problem(`The outRetry transform of ${reading.name} failed, so the copy is not edited`, error);
+      copy = throughRetrySlot(task, copy, backend, Infinity, false);
+    }
+    if (await this.#settler.replace(delivery, copy))
+      reporter.retried(task, duration, outcome.reason, outcome.error, delay);
+  }
+
+  async #defer(task: Task, duration: number, { delay, reason }: Outcome & { kind: 'defer' }): Promise<void> {
+    const { delivery, reading } = task;
+    const next = { ...reading, deferrals: reading.deferrals + 1, priority: this.#queue.maxPriority };
+    const copy = this.#format.copy(delivery.packet, reading, next, this.#setup.clock.now() + delay);
+    if (await this.#settler.replace(delivery, copy)) this.#setup.reporter.deferred(task, duration, reason, delay);
+  }
+
+  /** A request gets one attempt: its sender is waiting, and decides whether to ask again. */
+  async #answer(task: Task, duration: number, answer: (answer: Answer) => void): Promise<void> {
+    const { reply, codec } = task.handler.definition;
+    try {
+      if (!task.outcome) answer({ body: await encodePayload(task.result ?? null, reply, codec, this.#setup.limits) });
+    } catch (error) {
+      task.threw(new Error(`its reply is not valid: ${reasonOf(error)}`));
+    }
+    task.delivery.finish();
+    if (!task.outcome) return this.#setup.reporter.done(task, duration);
+    answer({ error: cut(task.outcome.reason, 1000) });
+    this.#setup.reporter.dropped(task, duration, `the request failed: ${task.outcome.reason}`);
+  }
+
+  #forward(delivery: Delivery): undefined {
+    const { packet, dead, destination } = readMark(delivery.packet, this.#handlers, this.#setup.backend);
+    if (destination) this.#settler.track(this.#settler.forward(delivery, packet, destination));
+    else this.#settler.track(this.#settler.replace(delivery, dead ? { ...packet, kind: 'dead' } : packet));
+  }
+
+  #bury(dying: Dying, cause: DeathCause, reason: string, error?: unknown, duration = 0): undefined {
+    dying.delivery.answer?.({ error: cut(reason, 1000) });
+    this.#settler.track(this.#storeDeadLetter(dying, cause, reason, error, duration));
+  }
+
+  async #storeDeadLetter(
+    dying: Dying,
+    cause: DeathCause,
+    reason: string,
+    error: unknown,
+    duration: number,
+  ): Promise<void> {
+    const { delivery, reading, handler } = dying;
+    const { backend, clock, reporter } = this.#setup;
+    let packet: Outgoing = delivery.packet;
+    // A message that used up its attempts shows the last one in its retry count too, as its format has it.
+    if (reading && cause === 'exhausted' && this.#queue.format === 'message') {
+      packet = this.#format.copy(packet, reading, { ...reading, attempt: reading.attempt + 1 }, packet.dueAt);
+    }
+    const death = {
+      cause,
+      reason,
+      stack: stackOf(error),
+      attempt: reading?.attempt ?? 1,
+      diedAt: new Date(clock.now()),
+    };
+    packet = writeDeath({ ...packet, id: reading?.id ?? packet.id }, this.#queue.name, death);
+    const letter = readDeadLetter(packet, this.#queue.name, handler?.definition);
+    await this.#runHook(letter);
+
+    const destination = handler && destinationOf(handler, 'deadLetter', backend);
+    const kept = handler?.deadLetter !== 'drop';
+    if (!kept) delivery.finish();
+    else if (destination) {
+      if (!(await this.#settler.forward(delivery, packet, destination))) return;
+    } else if (!(await this.#settler.replace(delivery, { ...packet, kind: 'dead' }))) return;
+    reporter.dead(letter, duration, error, kept);
+  }
+
+  async #runHook(letter: DeadLetter): Promise<void> {
+    const { onDeadLetter, reporter } = this.#setup;
+    if (!onDeadLetter) return;
+    try {
+      await within(HOOK_TIMEOUT, Promise.resolve(onDeadLetter(letter)), () => {
+        throw new Error(`it did not end within ${HOOK_TIMEOUT} ms`);
+      });
+    } catch (error) {
+      reporter.problem('onDeadLetter failed', error);
+    }
+  }
+}

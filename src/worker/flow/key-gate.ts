@@ -1,0 +1,42 @@
+import { Fifo } from '../../support/fifo.ts';
+import type { Task } from '../task.ts';
+
+interface Line {
+  owner: Task;
+  waiting: Fifo<Task> | undefined;
+}
+
+/** Lets one task of each key through at a time, in order of arrival. A key that is not in use takes no memory. */
+export class KeyGate {
+  waiting = 0;
+  readonly #lines = new Map<string | undefined, Line>();
+
+  /** Whether the task has its key. If not, `release` returns it when its turn comes. */
+  acquire(task: Task): boolean {
+    const line = this.#lines.get(task.key);
+    if (!line) {
+      this.#lines.set(task.key, { owner: task, waiting: undefined });
+      return true;
+    }
+    line.waiting ??= new Fifo();
+    line.waiting.push(task);
+    this.waiting++;
+    return false;
+  }
+
+  release(task: Task): Task | undefined {
+    const line = this.#lines.get(task.key);
+    if (line?.owner !== task) return undefined;
+    const next = line.waiting?.shift();
+    if (next) {
+      line.owner = next;
+      this.waiting--;
+    } else this.#lines.delete(task.key);
+    return next;
+  }
+
+  drain(): Task[] {
+    this.waiting = 0;
+    return [...this.#lines.values()].flatMap((line) => line.waiting?.drain() ?? []);
+  }
+}

@@ -1,0 +1,134 @@
+import TinyQueue from 'tinyqueue';
+import { Alarm, type Clock } from '../../support/clock.ts';
+import { Fifo } from '../../support/fifo.ts';
+import { byUrgency, type Task } from '../task.ts';
+
+/** A task that would wait for longer goes back to the backend as a held job, and leaves room for others. */
+const LONGEST_WAIT_IN_MEMORY = 1000;
+
+interface Bucket {
+  /** When the starts of the last `per` milliseconds took place. */
+  readonly starts: Fifo<number>;
+  waiting: TinyQueue<Task> | undefined;
+  alarm: Alarm | undefined;
+  /** The last round that postponed tasks are due in, and how many of its places they have taken. */
+  bookedAt: number;
+  booked: number;
+}
+
+export interface ThrottleHooks {
+  /** A task that was kept waiting may try again. */
+  ready(task: Task): void;
+  /** Offers to hold a task in the backend until `dueAt`. False if it has to wait in memory. */
+  postpone(task: Task, dueAt: number): boolean;
+}
+
+/** Keeps one handler to `max` starts in any span of `per`, for each key, and to none while it rests. */
+export class Throttle {
+  waiting = 0;
+  #restUntil = 0;
+  readonly #max: number;
+  readonly #per: number;
+  readonly #clock: Clock;
+  readonly #hooks: ThrottleHooks;
+  readonly #buckets = new Map<string, Bucket>();
+  readonly #sweeper: Alarm;
+
+  constructor(limit: { max: number; per: number } | undefined, clock: Clock, hooks: ThrottleHooks) {
+    this.#max = limit?.max ?? Number.MAX_SAFE_INTEGER;
+    this.#per = limit?.per ?? 0;
+    this.#clock = clock;
+    this.#hooks = hooks;
+    this.#sweeper = new Alarm(clock, () => this.#sweep());
+  }
+
+  /** Whether the task may start now, which is then counted. If not, the throttle has taken it. */
+  pass(task: Task): boolean {
+    const now = this.#clock.now();
+    const bucket = this.#bucket(task.rateKey, now);
+    if (this.#places(bucket, now) > 0) {
+      bucket.starts.push(now);
+      return true;
+    }
+    const turn = this.#opensAt(bucket, now) + Math.floor((bucket.waiting?.length ?? 0) / this.#max) * this.#per;
+    if (turn - now > LONGEST_WAIT_IN_MEMORY && this.#book(bucket, task, turn)) return false;
+    bucket.waiting ??= new TinyQueue([], byUrgency);
+    bucket.waiting.push(task);
+    this.waiting++;
+    this.#watch(bucket, now);
+    return false;
+  }
+
+  /** Sets when the rest ends. Tasks that were waiting for a later end are looked at again, on a later turn. */
+  rest(until: number): void {
+    const shortened = until < this.#restUntil;
+    this.#restUntil = until;
+    if (shortened) for (const bucket of this.#buckets.values()) if (bucket.waiting?.length) bucket.alarm?.by(0);
+  }
+
+  /** Gives up the waiting tasks. The record of starts stays, so a pause does not lift the limit. */
+  drain(): Task[] {
+    this.waiting = 0;
+    this.#sweeper.clear();
+    return [...this.#buckets.values()].flatMap((bucket) => {
+      const tasks = bucket.waiting?.data ?? [];
+      bucket.waiting = undefined;
+      bucket.alarm?.clear();
+      return tasks;
+    });
+  }
+
+  #bucket(key: string, now: number): Bucket {
+    let bucket = this.#buckets.get(key);
+    if (!bucket) {
+      bucket = { starts: new Fifo(), waiting: undefined, alarm: undefined, bookedAt: 0, booked: 0 };
+      this.#buckets.set(key, bucket);
+      this.#sweeper.by(now + Math.max(this.#per, 1000));
+    }
+    return bucket;
+  }
+
+  #places({ starts }: Bucket, now: number): number {
+    while ((starts.peek() ?? Infinity) <= now - this.#per) starts.shift();
+    return now < this.#restUntil ? 0 : this.#max - starts.length;
+  }
+
+  /** When the next place comes free, if there is none now. */
+  #opensAt({ starts }: Bucket, now: number): number {
+    if (now < this.#restUntil && starts.length < this.#max) return this.#restUntil;
+    return Math.max(this.#restUntil, (starts.peek() ?? now) + this.#per);
+  }
+
+  /** Postponed tasks are spread over rounds of `max`, so that each comes back once, when it can start. */
+  #book(bucket: Bucket, task: Task, turn: number): boolean {
+    const full = bucket.booked >= this.#max;
+    const dueAt = Math.max(turn, bucket.bookedAt + (full ? this.#per : 0));
+    if (!this.#hooks.postpone(task, dueAt)) return false;
+    bucket.booked = dueAt - bucket.bookedAt >= this.#per ? 1 : bucket.booked + 1;
+    bucket.bookedAt = dueAt;
+    return true;
+  }
+
+  #watch(bucket: Bucket, now: number): void {
+    bucket.alarm ??= new Alarm(this.#clock, () => this.#release(bucket));
+    bucket.alarm.by(this.#opensAt(bucket, now));
+  }
+
+  #release(bucket: Bucket): void {
+    const now = this.#clock.now();
+    const count = Math.min(this.#places(bucket, now), bucket.waiting?.length ?? 0);
+    const tasks = Array.from({ length: count }, () => bucket.waiting?.pop() as Task);
+    this.waiting -= count;
+    if (bucket.waiting?.length) this.#watch(bucket, now);
+    for (const task of tasks) this.#hooks.ready(task);
+  }
+
+  #sweep(): void {
+    const now = this.#clock.now();
+    for (const [key, bucket] of this.#buckets) {
+      this.#places(bucket, now);
+      if (bucket.starts.length === 0 && !bucket.waiting?.length && bucket.bookedAt <= now) this.#buckets.delete(key);
+    }
+    if (this.#buckets.size > 0) this.#sweeper.by(now + Math.max(this.#per, 1000));
+  }
+}

@@ -1,0 +1,127 @@
+// Copies and dead letters that are bound for another queue. Until they can go, they wait in their own queue
+// with a header that says where to, so they are as durable as any other held packet.
+import { type Backend, bytesOf, type Outgoing, type Packet, type QueueSpec, without } from '../contract/index.ts';
+import { type QueueRef, queueOf } from '../definitions/definition.ts';
+import { readHeaders } from '../formats/headers.ts';
+import { formats } from '../formats/index.ts';
+import { HoldfastError, reasonOf } from '../support/errors.ts';
+import { label, readValue, record } from '../support/options.ts';
+import type { Handler } from './handler.ts';
+import type { Task } from './task.ts';
+
+const FORWARD = 'x-holdfast-forward';
+
+export interface Destination {
+  readonly slot: 'outRetry' | 'deadLetter';
+  readonly handler: Handler;
+  readonly backend: Backend;
+  readonly queue: QueueSpec;
+}
+
+/** Where a handler's slot leads, if the handler sets it. `name` overrides the queue's name. */
+export function destinationOf(
+  handler: Handler,
+  slot: Destination['slot'],
+  home: Backend,
+  name?: string,
+): Destination | undefined {
+  const given: { backend?: Backend; to?: QueueRef } | 'drop' | undefined = handler[slot];
+  if (typeof given !== 'object') return undefined;
+  const own = handler.definition.queue;
+  const to = queueOf(given.to ?? own);
+  let queue: QueueSpec = typeof to === 'string' ? { ...own, name: to, messageTtl: undefined } : to;
+  if (name !== undefined && name !== queue.name) queue = { ...queue, name };
+  return { slot, handler, backend: given.backend ?? home, queue };
+}
+
+export function markFor({ slot, handler, queue }: Destination, packet: Outgoing): Outgoing {
+  const mark = new URLSearchParams({ slot, handler: handler.definition.name, queue: queue.name });
+  return { ...packet, headers: { ...packet.headers, [FORWARD]: mark.toString() } };
+}
+
+export function isMarked(packet: Packet): boolean {
+  return packet.headers[FORWARD] !== undefined;
+}
+
+/** Takes the mark off. There is no destination if the handler has lost that slot since the packet was marked. */
+export function readMark(
+  marked: Packet,
+  handlers: ReadonlyMap<string, Handler>,
+  home: Backend,
+): { packet: Outgoing; dead: boolean; destination: Destination | undefined } {
+  const mark = new URLSearchParams(marked.headers[FORWARD]);
+  const dead = mark.get('slot') === 'deadLetter';
+  const handler = handlers.get(mark.get('handler') ?? '');
+  // Only a transform can choose a queue, so without one the header is not trusted with that.
+  const name = !dead && handler?.outRetry?.transform ? label.read(mark.get('queue'), '') : undefined;
+  const destination = handler && destinationOf(handler, dead ? 'deadLetter' : 'outRetry', home, name);
+  return { packet: { ...marked, headers: without(marked.headers, [FORWARD]) }, dead, destination };
+}
+
+/** Runs the slot's transform on a retry's copy, and marks the copy if it is to leave its queue. */
+export function throughRetrySlot(
+  task: Task,
+  copy: Outgoing,
+  home: Backend,
+  headerBytes: number,
+  transform = true,
+): Outgoing {
+  const { handler, reading, delivery } = task;
+  let destination = destinationOf(handler, 'outRetry', home);
+  if (!destination) return copy;
+  const { kind, queue } = handler.definition;
+  // A fan-out subscription gets messages of many names, and a copy keeps its own unless the slot gives another.
+  let name = kind === 'message' && handler.outRetry?.to ? destination.queue.name : reading.name;
+
+  if (transform && handler.outRetry?.transform) {
+    const draft = { name, headers: { ...copy.headers } };
+    const { id, attempt } = reading;
+    const { headers, body } = delivery.packet;
+    const retried = {
+      id,
+      name: reading.name,
+      queue: queue.name,
+      attempt,
+      headers: { ...headers },
+      body: Buffer.from(bytesOf(body)),
+    };
+    const edited = handler.outRetry.transform(draft, retried);
+    const result = typeof edited === 'object' && edited !== null ? edited : draft;
+    name = readValue("The copy's name", result.name, label);
+    copy = { ...copy, headers: readHeaders(readValue("The copy's headers", result.headers, record), headerBytes) };
+  }
+
+  if (kind === 'job' && name !== reading.name) {
+    const counted = formats.job.read(copy, Infinity);
+    copy = formats.job.copy(copy, counted, { ...counted, name }, copy.dueAt);
+  }
+  if (kind === 'message') destination = { ...destination, queue: { ...destination.queue, name } };
+  const stays = destination.backend === home && destination.queue.name === (kind === 'job' ? queue.name : reading.name);
+  return stays ? copy : markFor(destination, copy);
+}
+
+/** Refuses a destination that cannot take anything, and dead letters that would come back to their own queue. */
+export async function checkDestinations(handler: Handler, home: Backend): Promise<void> {
+  const own = handler.definition.queue.name;
+  for (const slot of ['outRetry', 'deadLetter'] as const) {
+    const destination = destinationOf(handler, slot, home);
+    if (!destination) continue;
+    const { backend, queue } = destination;
+    const where = `The ${slot} of ${handler.definition.name} cannot be ${queue.name} on ${backend.address}`;
+    const reached = home.route ? home.route(queue.name) : queue.name;
+    if (slot === 'deadLetter' && backend.address === home.address && reached === own) {
+      throw new HoldfastError(
+        'invalid-option',
+        `${where}: its dead letters would feed back into the subscription ${own}`,
+      );
+    }
+    if (backend === home && queue.name === own) continue;
+    await backend.declare(queue).catch((cause: unknown) => {
+      throw new HoldfastError(
+        cause instanceof HoldfastError ? cause.code : 'unavailable',
+        `${where}: ${reasonOf(cause)}`,
+        { cause },
+      );
+    });
+  }
+}

@@ -1,0 +1,306 @@
+import TinyQueue from 'tinyqueue';
+import type { Consumer, Delivery, Subscription, Suspect } from '../contract/index.ts';
+import type { Queue } from '../definitions/queue.ts';
+import { Alarm, monotonicClock } from '../support/clock.ts';
+import { HoldfastError } from '../support/errors.ts';
+import { Executor } from './executor.ts';
+import { Flow } from './flow/flow.ts';
+import type { Handler } from './handler.ts';
+import { ReadAhead } from './read-ahead.ts';
+import { Settler } from './settler.ts';
+import type { Setup } from './setup.ts';
+import { byUrgency, membersOf, type Task } from './task.ts';
+
+/** How often a lane checks that the jobs it read ahead are getting their turn. */
+const STALL_CHECK = 100;
+
+type Halt = 'starting' | 'paused' | 'resting' | 'stopping';
+
+/**
+ * One queue in one worker. It decides how many deliveries to take and when each one starts, and ends the runs
+ * that take too long. What a run's outcome means is the executor's business.
+ */
+export class Lane implements Consumer {
+  readonly queue: Queue;
+  readonly exclusive: boolean;
+  subscription: Subscription | undefined;
+
+  readonly #setup: Setup;
+  readonly #settler: Settler;
+  readonly #executor: Executor;
+  readonly #readAhead: ReadAhead;
+  readonly #flows = new Map<Handler, Flow>();
+  /** How many tasks fill every slot, which is more than the slots where there are batches. */
+  readonly #capacity: number;
+  readonly #halts = new Set<Halt>(['starting']);
+  readonly #running = new Set<Task>();
+  #ready = new TinyQueue<Task>([], byUrgency);
+
+  readonly #timeouts = new Alarm(monotonicClock, () => this.#timeOut());
+  readonly #stallCheck = new Alarm(monotonicClock, () => this.#checkForStall());
+  readonly #rest: Alarm;
+
+  #tasks = 0;
+  #slotsInUse = 0;
+  #reading = 0;
+  #lastRead: Promise<unknown> = Promise.resolve();
+  #startsSinceCheck = 0;
+  #pumping = false;
+  #onQuiet: (() => void) | undefined;
+
+  constructor(setup: Setup, queue: Queue, handlers: readonly Handler[]) {
+    this.queue = queue;
+    this.exclusive = queue.exclusive ?? handlers.some((handler) => handler.key);
+    this.#setup = setup;
+    this.#settler = new Settler(setup.reporter, setup.clock, () => this.#changed());
+    this.#executor = new Executor(setup, queue, handlers, this.#settler);
+    this.#readAhead = new ReadAhead(queue.concurrency);
+    this.#capacity = Math.max(...handlers.map(({ batch }) => (batch?.size ?? 1) * queue.concurrency));
+    this.#rest = new Alarm(setup.clock, () => this.resume('resting'));
+    const hooks = { ready: this.#enqueue, postpone: this.#postpone };
+    for (const handler of handlers)
+      this.#flows.set(handler, new Flow(handler, handlers.length === 1, setup.clock, hooks));
+  }
+
+  get window(): number {
+    if (this.#halts.size > 0) return 0;
+    let passable = 0;
+    for (const flow of this.#flows.values()) passable += flow.passable;
+    const { ahead, room } = this.#readAhead;
+    return (this.queue.prefetch ?? this.#capacity + ahead) + Math.min(passable, room);
+  }
+
+  get inHand(): number {
+    // Settling takes no slot, but a backend that cannot store must not have ever more piled on it.
+    return this.#tasks + this.#reading + Math.max(0, this.#settler.count - this.#readAhead.room);
+  }
+
+  /** `busy` deliveries are being read, run or settled. `waiting` ones wait for a slot or a gate. */
+  get load(): { busy: number; waiting: number } {
+    let running = this.#slotsInUse;
+    for (const task of this.#running) running += membersOf(task).length - 1;
+    return { busy: running + this.#reading + this.#settler.count, waiting: this.#tasks - running };
+  }
+
+  deliver(deliveries: readonly Delivery[]): void {
+    // Starting waits until all are in, so that the most urgent one goes first.
+    this.#pumping = true;
+    for (const delivery of deliveries) {
+      this.#readAhead.arrived(delivery.packet.body.length);
+      const task = this.#executor.read(delivery);
+      if (task instanceof Promise) this.#admitLater(task);
+      else if (task) this.#admit(task);
+    }
+    this.#pumping = false;
+    this.pump();
+    this.#changed();
+  }
+
+  revoke(): void {
+    for (const task of this.#takeWaiting()) this.#release(task);
+  }
+
+  report(error: Error): void {
+    this.#setup.reporter.problem(`Queue ${this.queue.name}`, error);
+  }
+
+  /** Takes no more deliveries, and hands back those that have not started. */
+  halt(reason: Halt): void {
+    this.#halts.add(reason);
+    this.subscription?.refresh();
+    for (const task of this.#takeWaiting()) this.#handBack(task);
+    this.#stallCheck.clear();
+  }
+
+  resume(reason: Halt): void {
+    this.#halts.delete(reason);
+    this.subscription?.refresh();
+  }
+
+  /** Resolves when nothing is running or being settled any more. */
+  quiet(): Promise<void> {
+    return new Promise((resolve) => {
+      this.#onQuiet = resolve;
+      this.#changed();
+    });
+  }
+
+  /** Aborts and hands back what is still running, and clears every timer. */
+  abandon(): void {
+    const reason = new HoldfastError('closed', 'The worker is stopping');
+    for (const task of this.#running) {
+      this.#running.delete(task);
+      for (const member of membersOf(task)) member.abort(reason);
+      this.#handBack(task);
+      this.#freeSlot();
+    }
+    this.#settler.giveUp();
+    this.#timeouts.clear();
+    this.#rest.clear();
+  }
+
+  /** Starts what is ready while there are slots. */
+  pump(): void {
+    if (this.#pumping) return;
+    this.#pumping = true;
+    while (this.#ready.length > 0 && this.#slotsInUse < this.queue.concurrency && this.#setup.guard.open) {
+      const task = this.#ready.pop() as Task;
+      if (!this.#flow(task).mayStart(task)) continue;
+      this.#slotsInUse++;
+      this.#setup.guard.enter();
+      if (task.delivery.suspect) void this.#startSuspect(task, task.delivery.suspect);
+      else this.#start(task);
+    }
+    this.#pumping = false;
+  }
+
+  #flow(task: Task): Flow {
+    return this.#flows.get(task.handler) as Flow;
+  }
+
+  #admit(task: Task): void {
+    this.#tasks++;
+    if (this.#halts.size > 0) this.#handBack(task);
+    else this.#flow(task).admit(task);
+  }
+
+  /** For an asynchronous schema. Keys promise an order, so there each task also waits for the one before it. */
+  #admitLater(reading: Promise<Task | undefined>): void {
+    this.#reading++;
+    const inTurn = this.exclusive ? this.#lastRead.then(() => reading) : reading;
+    this.#lastRead = inTurn.then((task) => {
+      this.#reading--;
+      if (task) this.#admit(task);
+      this.#changed();
+    });
+  }
+
+  readonly #enqueue = (task: Task): void => {
+    this.#ready.push(task);
+    this.pump();
+  };
+
+  readonly #postpone = (task: Task, dueAt: number): boolean => {
+    this.#executor.postpone(task, dueAt);
+    this.#release(task);
+    this.#changed();
+    return true;
+  };
+
+  async #startSuspect(task: Task, suspect: Suspect): Promise<void> {
+    const admitted = await this.#setup.guard.admit(suspect).catch((error: unknown) => {
+      this.#setup.reporter.problem('The crashes of a job could not be counted', error);
+      return true;
+    });
+    if (admitted && !this.#halts.has('stopping')) return this.#start(task);
+    if (admitted) this.#handBack(task);
+    else {
+      this.#executor.crashed(task);
+      this.#release(task);
+    }
+    this.#freeSlot();
+  }
+
+  #start(task: Task): void {
+    task.startedAt = performance.now();
+    this.#running.add(task);
+    this.#startsSinceCheck++;
+    this.#timeouts.by(task.startedAt + task.handler.timeout);
+    if (this.#ready.length > 0) this.#stallCheck.by(task.startedAt + STALL_CHECK);
+    this.#executor.run(task, this.#end);
+  }
+
+  readonly #end = (task: Task): void => {
+    // A run that timed out or was abandoned has ended already, and its late result changes nothing.
+    if (!this.#running.delete(task)) return;
+    const duration = performance.now() - task.startedAt;
+    this.#readAhead.ran(duration);
+    if (task.batch) for (const member of task.batch) this.#settle(member, duration);
+    else this.#settle(task, duration);
+    this.#freeSlot();
+  };
+
+  #settle(task: Task, duration: number): void {
+    this.#executor.settle(task, duration);
+    if (task.outcome?.kind === 'defer' && task.outcome.pause) this.#restHandler(task, task.outcome.delay);
+    this.#release(task);
+  }
+
+  #restHandler(task: Task, delay: number): void {
+    if (this.#halts.has('stopping')) return;
+    const { clock, backend } = this.#setup;
+    const until = this.#flow(task).rest(task, clock.now() + delay + backend.capabilities.lateness);
+    if (this.#flows.size > 1) return;
+    // With no other handler to serve, the backlog can stay where it is.
+    this.halt('resting');
+    this.#rest.clear();
+    this.#rest.by(until);
+  }
+
+  #timeOut(): void {
+    const now = performance.now();
+    for (const task of [...this.#running]) {
+      const deadline = task.startedAt + task.handler.timeout;
+      if (deadline > now) this.#timeouts.by(deadline);
+      else {
+        const error = new HoldfastError('timeout', `The handler timed out after ${task.handler.timeout} ms`);
+        for (const member of membersOf(task)) {
+          member.threw(error);
+          member.abort(error);
+        }
+        this.#end(task);
+      }
+    }
+  }
+
+  /** Jobs that were read ahead on the promise of quick handlers go back if the handlers turn slow. */
+  #checkForStall(): void {
+    const stalled = this.#startsSinceCheck < this.#ready.length && this.#setup.guard.open;
+    this.#startsSinceCheck = 0;
+    if (this.#ready.length === 0) return;
+    if (!stalled) {
+      this.#stallCheck.by(performance.now() + STALL_CHECK);
+      return;
+    }
+    this.#readAhead.stalled();
+    if (this.inHand <= this.window) return;
+    this.subscription?.refresh();
+    const stays = (task: Task): boolean => task.key !== undefined || task.delivery.answer !== undefined;
+    const ready = this.#ready.data.sort(byUrgency);
+    this.#ready = new TinyQueue(ready.filter(stays), byUrgency);
+    for (const task of ready) if (!stays(task)) this.#handBack(task);
+  }
+
+  /** Empties the gates and the ready heap, in order of arrival. */
+  #takeWaiting(): Task[] {
+    const gated = [...this.#flows.values()].flatMap((flow) => flow.drain());
+    const waiting = [...gated, ...this.#ready.data].flatMap(membersOf);
+    this.#ready = new TinyQueue([], byUrgency);
+    for (const task of waiting) task.batch = undefined;
+    return waiting.sort((a, b) => a.arrival - b.arrival);
+  }
+
+  #handBack(task: Task): void {
+    for (const member of membersOf(task)) {
+      member.delivery.handBack();
+      this.#release(member);
+    }
+  }
+
+  #release(task: Task): void {
+    this.#tasks--;
+    this.#flow(task).release(task);
+  }
+
+  #freeSlot(): void {
+    this.#slotsInUse--;
+    this.#setup.guard.leave();
+    this.pump();
+    this.#changed();
+  }
+
+  #changed(): void {
+    this.subscription?.refresh();
+    if (this.#onQuiet && this.#slotsInUse + this.#reading + this.#settler.count === 0) this.#onQuiet();
+  }
+}

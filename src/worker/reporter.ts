@@ -1,0 +1,125 @@
+import type { DeadLetter } from '../formats/dead-letter.ts';
+import { isThenable } from '../support/async.ts';
+import type { Clock } from '../support/clock.ts';
+import { reasonOf } from '../support/errors.ts';
+import { oneOf, readValue } from '../support/options.ts';
+import { cut } from '../support/text.ts';
+import type { JobEvent, Listener, RunEvent, WorkerEvents } from './events.ts';
+import type { Logger } from './logger.ts';
+import type { Task } from './task.ts';
+
+const eventName = oneOf('started', 'done', 'retried', 'deferred', 'dropped', 'dead', 'problem');
+
+/** A problem that repeats, as one does for every job during an outage, is told this often. */
+const REPEAT_AFTER = 5000;
+
+function jobEvent({ reading: { id, name, attempt }, handler, payload }: Task): JobEvent {
+  return { id, name, queue: handler.definition.queue.name, attempt, payload };
+}
+
+function runEvent(task: Task, duration: number): RunEvent {
+  return { ...jobEvent(task), duration };
+}
+
+/**
+ * The one set of points where a worker tells what it does, to its log and its listeners.
+ * Nothing is built unless someone takes it, and nothing that they do can change a job's outcome.
+ */
+export class Reporter {
+  readonly #logger: Logger | undefined;
+  readonly #clock: Clock;
+  readonly #listeners: { [Name in keyof WorkerEvents]?: Listener<Name>[] } = {};
+  #lastProblem = { message: '', at: 0 };
+
+  constructor(logger: Logger | undefined, clock: Clock) {
+    this.#logger = logger;
+    this.#clock = clock;
+  }
+
+  on<Name extends keyof WorkerEvents>(name: Name, listener: Listener<Name>): () => void {
+    readValue('The event name', name, eventName);
+    const all = this.#listeners as { [Key in Name]?: Listener<Name>[] };
+    all[name] = [...(all[name] ?? []), listener];
+    return () => {
+      const others = all[name]?.filter((other) => other !== listener);
+      all[name] = others?.length ? others : undefined;
+    };
+  }
+
+  started(task: Task): void {
+    if (!this.#listeners.started) return;
+    this.#emit('started', { ...jobEvent(task), waited: Math.max(0, this.#clock.now() - task.delivery.packet.dueAt) });
+  }
+
+  done(task: Task, duration: number): void {
+    if (this.#listeners.done) this.#emit('done', runEvent(task, duration));
+  }
+
+  retried(task: Task, duration: number, reason: string, error: unknown, delay: number): void {
+    if (this.#logger) {
+      const attempts = `attempt ${task.reading.attempt} of ${task.retry.maxAttempts}`;
+      this.#log('warn', jobEvent(task), `failed ${attempts} and runs again in ${delay} ms`, reason, error);
+    }
+    if (this.#listeners.retried) this.#emit('retried', { ...runEvent(task, duration), reason, error, delay });
+  }
+
+  deferred(task: Task, duration: number, reason: string, delay: number): void {
+    if (this.#logger) this.#log('info', jobEvent(task), `is deferred for ${delay} ms`, reason);
+    if (this.#listeners.deferred) this.#emit('deferred', { ...runEvent(task, duration), reason, delay });
+  }
+
+  dropped(task: Task, duration: number, reason: string): void {
+    this.#log('warn', jobEvent(task), 'was dropped', reason);
+    if (this.#listeners.dropped) this.#emit('dropped', { ...runEvent(task, duration), reason });
+  }
+
+  dead(letter: DeadLetter, duration: number, error: unknown, kept: boolean): void {
+    if (kept) this.#log('error', letter, `is a dead letter (${letter.cause})`, letter.reason, error);
+    else
+      this.#log(
+        'warn',
+        letter,
+        `is dead (${letter.cause}) and was dropped, as deadLetter is 'drop'`,
+        letter.reason,
+        error,
+      );
+    if (this.#listeners.dead) this.#emit('dead', { ...letter, duration });
+  }
+
+  problem(what: string, cause: unknown): void {
+    const message = `${what}: ${cut(reasonOf(cause), 1000)}`;
+    const at = performance.now();
+    if (message === this.#lastProblem.message && at - this.#lastProblem.at < REPEAT_AFTER) return;
+    this.#lastProblem = { message, at };
+    this.#write('error', { err: cause }, message);
+    this.#emit('problem', new Error(message, { cause }));
+  }
+
+  #log(level: keyof Logger, { id, name, queue, attempt }: JobEvent, what: string, reason: string, err?: unknown): void {
+    this.#write(
+      level,
+      { id, job: name, queue, attempt, err },
+      `${name} ${id} on ${queue} ${what}: ${cut(reason, 1000)}`,
+    );
+  }
+
+  #write(level: keyof Logger, fields: Record<string, unknown>, message: string): void {
+    try {
+      this.#logger?.[level](fields, message);
+    } catch {
+      // A broken logger leaves nowhere to say so.
+    }
+  }
+
+  #emit<Name extends keyof WorkerEvents>(name: Name, event: WorkerEvents[Name]): void {
+    const failed = (err: unknown): void => this.#write('error', { err }, `A ${name} listener failed: ${reasonOf(err)}`);
+    for (const listener of this.#listeners[name] ?? []) {
+      try {
+        const result = listener(event);
+        if (isThenable(result)) result.then(undefined, failed);
+      } catch (error) {
+        failed(error);
+      }
+    }
+  }
+}

@@ -1,0 +1,67 @@
+import { unsupported } from '../contract/index.ts';
+import type { Queue } from '../definitions/queue.ts';
+import type { Schedule } from '../definitions/schedule.ts';
+import { ignore, within } from '../support/async.ts';
+import { CrashGuard } from './crash-guard.ts';
+import { checkDestinations } from './forwarding.ts';
+import type { Handler } from './handler.ts';
+import { Lane } from './lane.ts';
+import type { Setup } from './setup.ts';
+import { Ticker } from './ticker.ts';
+
+/** After `shutdownTimeout`, the backend still gets this long to take back what was aborted. */
+const LAST_WRITES = 1000;
+
+/** One stretch of work, from a worker's `start()` to its `stop()`. */
+export class Shift {
+  readonly lanes: readonly Lane[];
+  readonly #setup: Setup;
+  readonly #handlers: readonly Handler[];
+  readonly #tickers: readonly Ticker[];
+
+  constructor(
+    shared: Omit<Setup, 'guard'>,
+    queues: ReadonlyMap<Queue, readonly Handler[]>,
+    schedules: readonly Schedule[],
+  ) {
+    const guard = new CrashGuard(() => {
+      for (const lane of this.lanes) lane.pump();
+    });
+    this.#setup = { ...shared, guard };
+    this.#handlers = [...queues.values()].flat();
+    this.lanes = [...queues].map(([queue, handlers]) => new Lane(this.#setup, queue, handlers));
+    this.#tickers = schedules.map((schedule) => new Ticker(this.#setup, schedule));
+  }
+
+  /** Subscribes with every lane still halted, so that no job runs before everything has been checked. */
+  async begin(): Promise<void> {
+    const { backend } = this.#setup;
+    const exclusive = this.lanes.find((lane) => lane.exclusive);
+    if (exclusive && !backend.capabilities.exclusive) {
+      const way = 'Set exclusive: false on the queue if keys only need to hold within each worker';
+      throw unsupported(
+        backend,
+        `keep ${exclusive.queue.name} to one worker at a time, as keys and exclusive need. ${way}`,
+      );
+    }
+    const subscriptions = this.lanes.length > 0 ? await backend.consume(this.lanes) : [];
+    for (const [index, lane] of this.lanes.entries()) lane.subscription = subscriptions[index];
+    for (const handler of this.#handlers) await checkDestinations(handler, backend);
+    for (const ticker of this.#tickers) await ticker.start();
+    for (const lane of this.lanes) lane.resume('starting');
+  }
+
+  async end(timeout: number): Promise<void> {
+    const deadline = performance.now() + timeout;
+    for (const ticker of this.#tickers) ticker.stop();
+    for (const lane of this.lanes) lane.halt('stopping');
+    await within(timeout, Promise.all(this.lanes.map((lane) => lane.quiet())), ignore);
+    for (const lane of this.lanes) lane.abandon();
+    const closing = Promise.all(this.lanes.map((lane) => lane.subscription?.close()));
+    await within(Math.max(deadline - performance.now(), LAST_WRITES), closing, () => {
+      throw new Error('it did not answer in time');
+    }).catch((error: unknown) => {
+      this.#setup.reporter.problem('The backend was left to take back its jobs, and some may run again', error);
+    });
+  }
+}

@@ -1,0 +1,165 @@
+import { backendRule } from '../contract/index.ts';
+import { type QueueRef, queueNameOf } from '../definitions/definition.ts';
+import { DEFAULT_LIMITS, limitsRule } from '../definitions/limits.ts';
+import type { Queue } from '../definitions/queue.ts';
+import type { Schedule } from '../definitions/schedule.ts';
+import { ignore, pending } from '../support/async.ts';
+import { systemClock } from '../support/clock.ts';
+import { HoldfastError } from '../support/errors.ts';
+import * as opt from '../support/options.ts';
+import type { Handler } from './handler.ts';
+import type { Middleware } from './invoke.ts';
+import { consoleLogger, type Logger } from './logger.ts';
+import { Reporter } from './reporter.ts';
+import { Shift } from './shift.ts';
+import type { Worker, WorkerOptions, WorkerState } from './types.ts';
+
+const workerRules = {
+  backend: backendRule,
+  handlers: opt.listOf(opt.having<Handler>('run', 'a handler from handle or handleBatch')),
+  schedules: opt.listOf(opt.having<Schedule>('cron', 'a schedule from schedule()')),
+  middleware: opt.listOf(opt.callback<Middleware>()),
+  onDeadLetter: opt.callback<NonNullable<WorkerOptions['onDeadLetter']>>(),
+  shutdownTimeout: opt.either(opt.delay, opt.oneOf(Infinity)),
+  logger: opt.either(opt.having<Logger>('warn', 'a logger with info, warn and error'), opt.oneOf(false)),
+  limits: limitsRule,
+};
+
+const STOP_SIGNALS = ['SIGTERM', 'SIGINT'] as const;
+
+/** Creates a worker. It does no I/O until `start()` or `run()`. */
+export function createWorker(options: WorkerOptions): Worker {
+  const read = opt.readOptions('createWorker', options, workerRules);
+  const {
+    handlers = [],
+    schedules = [],
+    middleware = [],
+    onDeadLetter,
+    shutdownTimeout = 25_000,
+    logger = consoleLogger(),
+  } = read;
+  const backend = opt.required('createWorker: backend', read.backend);
+  if (handlers.length + schedules.length === 0) throw refuse('it needs at least one handler or schedule');
+  const twin = schedules.find(({ name }, index) => schedules.findIndex((other) => other.name === name) < index);
+  if (twin) throw refuse(`two schedules are named ${twin.name}. Give each a name option`);
+  const queues = groupByQueue(handlers);
+  const clock = backend.clock ?? systemClock;
+  const reporter = new Reporter(logger || undefined, clock);
+  const setup = { backend, clock, limits: { ...DEFAULT_LIMITS, ...read.limits }, middleware, onDeadLetter, reporter };
+
+  const paused = new Set<string>();
+  let state: WorkerState = 'stopped';
+  let shift: Shift | undefined;
+  let stopped = pending();
+  /** Starts and stops take turns, so each finds the worker either running or stopped. */
+  let lastChange: Promise<unknown> = Promise.resolve();
+
+  function inTurn(change: () => Promise<void>): Promise<void> {
+    const done = lastChange.then(change);
+    lastChange = done.catch(ignore);
+    return done;
+  }
+
+  async function start(): Promise<void> {
+    if (shift) return;
+    state = 'starting';
+    shift = new Shift(setup, queues, schedules);
+    applyPauses();
+    try {
+      await shift.begin();
+      state = 'running';
+    } catch (error) {
+      await stop();
+      throw error;
+    }
+  }
+
+  async function stop(): Promise<void> {
+    if (!shift) return;
+    state = 'stopping';
+    await shift.end(shutdownTimeout);
+    shift = undefined;
+    state = 'stopped';
+    stopped.resolve();
+    stopped = pending();
+  }
+
+  function applyPauses(): void {
+    for (const lane of shift?.lanes ?? []) {
+      if (paused.has(lane.queue.name)) lane.halt('paused');
+      else lane.resume('paused');
+    }
+  }
+
+  function setPaused(ref: QueueRef | undefined, value: boolean): void {
+    const all = [...queues.keys()].map(({ name }) => name);
+    for (const name of ref === undefined ? all : [opt.readValue('The queue', queueNameOf(ref), opt.oneOf(...all))]) {
+      if (value) paused.add(name);
+      else paused.delete(name);
+    }
+    applyPauses();
+  }
+
+  const worker: Worker = {
+    backend,
+    queues: [...queues.keys()],
+    definitions: handlers.map(({ definition }) => definition),
+    schedules,
+    get state() {
+      return state;
+    },
+    get load() {
+      const total = { busy: 0, waiting: 0 };
+      for (const { load } of shift?.lanes ?? []) {
+        total.busy += load.busy;
+        total.waiting += load.waiting;
+      }
+      return total;
+    },
+    start: () => inTurn(start),
+    stop() {
+      // At once, and not in turn: no job may start after this call.
+      if (state === 'running') for (const lane of shift?.lanes ?? []) lane.halt('stopping');
+      return inTurn(stop);
+    },
+    async run() {
+      const unlisten = (): void => {
+        for (const signal of STOP_SIGNALS) process.off(signal, onSignal);
+      };
+      // With the listeners gone, a second signal ends the process at once.
+      const onSignal = (): void => {
+        unlisten();
+        void worker.stop();
+      };
+      for (const signal of STOP_SIGNALS) process.on(signal, onSignal);
+      try {
+        await worker.start();
+        if (shift) await stopped.promise;
+      } finally {
+        unlisten();
+      }
+    },
+    pause: (queue) => setPaused(queue, true),
+    resume: (queue) => setPaused(queue, false),
+    on: (name, listener) => reporter.on(name, listener),
+  };
+  return worker;
+}
+
+function refuse(problem: string): HoldfastError {
+  return new HoldfastError('invalid-option', `createWorker: ${problem}`);
+}
+
+function groupByQueue(handlers: readonly Handler[]): Map<Queue, Handler[]> {
+  const groups = new Map<Queue, Handler[]>();
+  const names = new Set<string>();
+  for (const handler of handlers) {
+    const { name, queue } = handler.definition;
+    const group = groups.get(queue) ?? [];
+    if (group.some((other) => other.definition.name === name)) throw refuse(`${name} has two handlers`);
+    if (group.length === 0 && names.has(queue.name)) throw refuse(`the queue ${queue.name} is defined twice`);
+    names.add(queue.name);
+    groups.set(queue, [...group, handler]);
+  }
+  return groups;
+}

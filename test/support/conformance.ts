@@ -1,0 +1,13 @@
+import { conformanceSuite } from 'holdfast/testing';
+import { describe, test } from 'vitest';
+
+export function conforms(title, target) {
+  describe(title, () => {
+    for (const { name, run } of conformanceSuite(target)) {
+      test(name, async ({ skip }) => {
+        const { skipped } = await run();
+        if (skipped) skip(`does not apply: ${skipped}`);
+      });
+    }
+  });
+}
