@@ -6,7 +6,7 @@ export interface QueueSpec {
   readonly name: string;
   /** 0 means that the queue has no priorities. */
   readonly maxPriority: number;
-  /** The worker discards a packet that has been due for longer. A broker may do so first. */
+  /** A packet that has been due for longer is discarded: by the worker, unless the backend has `expiry`. */
   readonly messageTtl: number | undefined;
   readonly format: 'job' | 'message';
   readonly contentType: string;
@@ -81,6 +81,8 @@ export interface Capabilities {
   readonly unique: boolean;
   /** It honours `Consumer.exclusive`. */
   readonly exclusive: boolean;
+  /** It applies a queue's `messageTtl` itself. */
+  readonly expiry: boolean;
   /** How many milliseconds after its time a deferral may take to be back in its queue. */
   readonly lateness: number;
 }

@@ -17,7 +17,7 @@ export interface Packet {
   readonly priority: number;
   /** Milliseconds since the epoch. */
   readonly enqueuedAt: number;
-  /** The packet is held until this time, and never delivered before it. */
+  /** The packet is held until this time, and never delivered before it. A delivery has 0 for "when it was enqueued". */
   readonly dueAt: number;
 }
 

@@ -71,30 +71,38 @@ export function createProducer<QueueName extends string = string>(
   }
 
   /** Counts packets as pending until `send` settles, so that an unreachable backend cannot take all memory. */
-  async function track<T>(packets: readonly Outgoing[], send: () => Promise<T>): Promise<T> {
+  function track<T, U>(packets: readonly Outgoing[], send: () => Promise<T>, then: (sent: T) => U): Promise<U> {
     if (pendingJobs >= limits.pendingJobs || pendingBytes >= limits.pendingBytes) {
       const load = `${pendingJobs} jobs (${pendingBytes} bytes) are already waiting for the ${backend.name} backend`;
       throw new HoldfastError('limit', `${load}. Await earlier calls, or raise limits.pendingJobs and pendingBytes`);
     }
     let bytes = 0;
     for (const packet of packets) bytes += packet.body.length;
+    const sending = send();
     pendingJobs += packets.length;
     pendingBytes += bytes;
-    try {
-      return await send();
-    } finally {
+    const untrack = (): void => {
       pendingJobs -= packets.length;
       pendingBytes -= bytes;
-    }
+    };
+    // Not an async function: on this path each extra promise shows in the rate.
+    return sending.then(
+      (sent) => {
+        untrack();
+        return then(sent);
+      },
+      (error: unknown) => {
+        untrack();
+        throw error;
+      },
+    );
   }
 
-  function publish(
-    { queue }: Definition,
-    packets: readonly Outgoing[],
-    signal?: AbortSignal,
-  ): Promise<readonly string[] | undefined> {
+  /** Resolves with the id under which the first packet is stored. */
+  function publish({ queue }: Definition, packets: readonly Outgoing[], signal?: AbortSignal): Promise<string> {
+    const firstId = (ids: readonly string[] | undefined): string => ids?.[0] ?? (packets[0] as Outgoing).id;
     return abortable(
-      track(packets, () => backend.publish(queue, packets, signal)),
+      track(packets, () => backend.publish(queue, packets, signal), firstId),
       signal,
     );
   }
@@ -105,10 +113,9 @@ export function createProducer<QueueName extends string = string>(
     terms: Terms,
     signal?: AbortSignal,
   ): MaybePromise<string> {
-    return andThen(encode(definition, payload), (body) => {
-      const packet = createPacket(definition, body, terms);
-      return publish(definition, [packet], signal).then((ids) => ids?.[0] ?? packet.id);
-    });
+    return andThen(encode(definition, payload), (body) =>
+      publish(definition, [createPacket(definition, body, terms)], signal),
+    );
   }
 
   return {
@@ -168,7 +175,11 @@ export function createProducer<QueueName extends string = string>(
         const { name, queue, codec, reply } = definition;
         const packet = createPacket(definition, await encode(definition, payload), terms);
         const answer = await abortable(
-          track([packet], () => request(queue, packet, given.timeout ?? 30_000)),
+          track(
+            [packet],
+            () => request(queue, packet, given.timeout ?? 30_000),
+            (answered) => answered,
+          ),
           given.signal,
         );
         if ('error' in answer)

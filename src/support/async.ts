@@ -59,4 +59,14 @@ export function oncePerTick(action: () => void): () => void {
   };
 }
 
+/** Returns a function that runs each action when those before it have settled. */
+export function oneAtATime(): <T>(action: () => Promise<T>) => Promise<T> {
+  let last: Promise<unknown> = Promise.resolve();
+  return (action) => {
+    const result = last.then(action);
+    last = result.catch(ignore);
+    return result;
+  };
+}
+
 export function ignore(): void {}

@@ -92,7 +92,7 @@ export class Executor {
   /** Asks the handler's own functions about the payload. A failure there counts as a failure of the handler. */
   #prepare(task: Task): Task | undefined {
     const { retryFor, key, rateLimit } = task.handler;
-    const { messageTtl } = this.#queue;
+    const messageTtl = this.#setup.backend.capabilities.expiry ? undefined : this.#queue.messageTtl;
     if (messageTtl !== undefined && this.#setup.clock.now() - task.delivery.packet.dueAt > messageTtl) {
       task.record({ kind: 'drop', reason: `it waited for longer than the queue's messageTtl of ${messageTtl} ms` });
     } else {
@@ -222,7 +222,11 @@ export class Executor {
       attempt: reading?.attempt ?? 1,
       diedAt: new Date(clock.now()),
     };
-    packet = writeDeath({ ...packet, id: reading?.id ?? packet.id }, this.#queue.name, death);
+    packet = writeDeath(
+      { ...packet, id: reading?.id ?? packet.id, name: reading?.name ?? packet.name },
+      this.#queue.name,
+      death,
+    );
     const letter = readDeadLetter(packet, this.#queue.name, handler?.definition);
     await this.#runHook(letter);
 

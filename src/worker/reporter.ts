@@ -48,7 +48,8 @@ export class Reporter {
 
   started(task: Task): void {
     if (!this.#listeners.started) return;
-    this.#emit('started', { ...jobEvent(task), waited: Math.max(0, this.#clock.now() - task.delivery.packet.dueAt) });
+    const dueAt = task.delivery.packet.dueAt || task.reading.enqueuedAt;
+    this.#emit('started', { ...jobEvent(task), waited: Math.max(0, this.#clock.now() - dueAt) });
   }
 
   done(task: Task, duration: number): void {

@@ -3,7 +3,7 @@ import { type QueueRef, queueNameOf } from '../definitions/definition.ts';
 import { DEFAULT_LIMITS, limitsRule } from '../definitions/limits.ts';
 import type { Queue } from '../definitions/queue.ts';
 import type { Schedule } from '../definitions/schedule.ts';
-import { ignore, pending } from '../support/async.ts';
+import { oneAtATime, pending } from '../support/async.ts';
 import { systemClock } from '../support/clock.ts';
 import { HoldfastError } from '../support/errors.ts';
 import * as opt from '../support/options.ts';
@@ -52,13 +52,7 @@ export function createWorker(options: WorkerOptions): Worker {
   let shift: Shift | undefined;
   let stopped = pending();
   /** Starts and stops take turns, so each finds the worker either running or stopped. */
-  let lastChange: Promise<unknown> = Promise.resolve();
-
-  function inTurn(change: () => Promise<void>): Promise<void> {
-    const done = lastChange.then(change);
-    lastChange = done.catch(ignore);
-    return done;
-  }
+  const inTurn = oneAtATime();
 
   async function start(): Promise<void> {
     if (shift) return;

@@ -67,6 +67,8 @@ export function openForWriting(path: string, shared: boolean): Connection {
     if (size === 0 && !shared) db.pragma('auto_vacuum = INCREMENTAL');
     db.pragma('journal_mode = WAL');
     db.pragma('journal_size_limit = 33554432');
+    // A statement that changes many rows keeps an undo journal, which would otherwise be a file of its own.
+    db.pragma('temp_store = MEMORY');
     makeDurable(db);
     migrate(db, shared);
     return true;

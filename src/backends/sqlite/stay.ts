@@ -91,8 +91,11 @@ export class Stay implements Participant {
   }
 
   claim(sql: Connection): void {
+    const { presence } = this.#claims as Claims;
+    // A write in this very transaction may have taken the worker for dead.
+    if (this.#ending || !presence.isRegistered(sql)) return;
     const now = Date.now();
-    if (!this.#ending) for (const feed of this.#feeds) feed.claim(sql, (this.#claims as Claims).presence.id, now);
+    for (const feed of this.#feeds) feed.claim(sql, presence.id, now);
   }
 
   committed(): void {

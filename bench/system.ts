@@ -1,0 +1,60 @@
+export interface Payload {
+  /** The job's number, by which the benchmark checks that each one ran. */
+  n: number;
+  /** When it was enqueued, on a clock that all processes share. */
+  sentAt?: number;
+  [field: string]: unknown;
+}
+
+/** One case's settings. A system that cannot honour one is not listed for that case. */
+export interface Workload {
+  measure: 'enqueue' | 'bulk' | 'drain' | 'live' | 'latency' | 'loop-delay' | 'start-up';
+  jobs: number;
+  callers?: number;
+  slots?: number;
+  payload?: '2KB' | '64KB' | '1MB';
+  /** A zod schema checks each payload on both sides, and the logger is left at its default. */
+  defaults?: boolean;
+  /** Handlers take 1 to 50 ms at random. */
+  slow?: boolean;
+  /** Every job throws once, and comes back after 1 s, fixed or jittered. */
+  failOnce?: 'fixed' | 'jitter';
+  priorities?: boolean;
+  queues?: number;
+  /** Worker processes, apart from the one that measures. */
+  workers?: number;
+  /** The producer runs in a process of its own. */
+  remote?: boolean;
+  /** Jobs a second, for the measures that keep a steady pace. */
+  rate?: number;
+  /** Further jobs, held for days with a different time each. */
+  held?: number;
+  /** Each job is delayed by a different time, all of which have passed when the worker starts. */
+  delayed?: boolean;
+  feature?: 'unique' | 'debounce' | 'rateLimit' | 'key' | 'batch';
+  pattern?: 'queue' | 'fanout' | 'rpc';
+}
+
+/** Where the servers are, and a name and folder that are this run's alone. */
+export interface Place {
+  dir: string;
+  name: string;
+  redisPort: number;
+  amqpUrl: string;
+  zmqPort: number;
+}
+
+export interface JobOptions {
+  delay?: number;
+  priority?: number;
+}
+
+/** A library behind the few calls that the measures need. */
+export interface Client {
+  enqueue(payload: Payload, options?: JobOptions): Promise<unknown>;
+  enqueueMany(payloads: Payload[]): Promise<unknown>;
+  work(handler: (payload: Payload) => Promise<void>): Promise<void>;
+  close(): Promise<void>;
+}
+
+export type Open = (workload: Workload, place: Place) => Promise<Client>;

@@ -1,0 +1,42 @@
+import { type JobsOptions, Queue, Worker } from 'bullmq';
+import { schema } from '../payloads.ts';
+import type { Open, Payload } from '../system.ts';
+
+export const open: Open = async (
+  { slots = 16, failOnce, feature, defaults, queues: count = 1 },
+  { name, redisPort },
+) => {
+  const connection = { host: '127.0.0.1', port: redisPort };
+  const backoff = { type: 'fixed', delay: 1000, jitter: failOnce === 'jitter' ? 1 : 0 };
+  const defaultJobOptions = { removeOnComplete: true, ...(failOnce && { attempts: 10, backoff }) };
+  const queues = Array.from(
+    { length: count },
+    (_, index) => new Queue(`${name}-${index}`, { connection, defaultJobOptions }),
+  );
+  await Promise.all(queues.map((queue) => queue.waitUntilReady()));
+  const check = (payload: Payload): Payload => (defaults ? schema.parse(payload) : payload);
+  let workers: Worker[] = [];
+
+  function optionsFor({ n }: Payload, options: JobsOptions | undefined): JobsOptions | undefined {
+    if (feature === 'unique') return { deduplication: { id: `key${n}` } };
+    if (feature !== 'debounce') return options;
+    return { delay: 60_000, deduplication: { id: `key${n % 1000}`, ttl: 60_000, extend: true, replace: true } };
+  }
+
+  return {
+    enqueue: (payload, options) =>
+      (queues[payload.n % count] as Queue).add('job', check(payload), optionsFor(payload, options)),
+    enqueueMany: (payloads) =>
+      (queues[0] as Queue).addBulk(payloads.map((payload) => ({ name: 'job', data: check(payload) }))),
+    async work(run) {
+      const limiter = feature === 'rateLimit' ? { max: 1_000_000, duration: 1000 } : undefined;
+      workers = queues.map(
+        (queue) => new Worker(queue.name, (job) => run(check(job.data)), { connection, concurrency: slots, limiter }),
+      );
+      await Promise.all(workers.map((worker) => worker.waitUntilReady()));
+    },
+    async close() {
+      await Promise.all([...workers, ...queues].map((one) => one.close()));
+    },
+  };
+};

@@ -1,0 +1,75 @@
+import { Dealer, Pull, Push, Router, Subscriber, XPublisher } from 'zeromq';
+import type { Open, Payload } from '../system.ts';
+
+/** A socket takes one send at a time, so callers line up behind one writer. */
+function writerFor(socket: {
+  send(frames: (string | Buffer)[]): Promise<void>;
+}): (frames: (string | Buffer)[]) => Promise<void> {
+  let last = Promise.resolve();
+  return (frames) => {
+    last = last.then(() => socket.send(frames));
+    return last;
+  };
+}
+
+/** The bare library with the same three frames and JSON. */
+export const open: Open = async ({ pattern = 'queue' }, { zmqPort }) => {
+  const endpoint = `tcp://127.0.0.1:${zmqPort}`;
+  const out = { queue: () => new Push(), fanout: () => new XPublisher({ noDrop: true }), rpc: () => new Dealer() }[
+    pattern
+  ]();
+  const into = {
+    queue: () => new Pull(),
+    fanout: () => new Subscriber(),
+    rpc: () => new Router({ sendHighWaterMark: 0 }),
+  }[pattern]();
+  const send = writerFor(out);
+  const waiting = new Map<string, (reply: unknown) => void>();
+  let connected: Promise<unknown> | true | undefined;
+
+  async function connect(): Promise<void> {
+    out.connect(endpoint);
+    if (out instanceof XPublisher) await out.receive();
+    if (out instanceof Dealer) void readReplies(out);
+    connected = true;
+  }
+
+  async function readReplies(dealer: Dealer): Promise<void> {
+    for await (const [, headers, body] of dealer) {
+      waiting.get(String(headers))?.(JSON.parse(String(body)));
+      waiting.delete(String(headers));
+    }
+  }
+
+  async function enqueue(payload: Payload): Promise<unknown> {
+    connected ??= connect();
+    if (connected !== true) await connected;
+    if (pattern !== 'rpc') return send(['jobs', '', JSON.stringify(payload)]);
+    const headers = `correlation-id: ${payload.n}`;
+    void send(['jobs', headers, JSON.stringify(payload)]);
+    return new Promise((resolve) => waiting.set(headers, resolve));
+  }
+
+  async function serve(run: (payload: Payload) => Promise<void>): Promise<void> {
+    const reply = into instanceof Router && writerFor(into);
+    for await (const frames of into) {
+      const payload = JSON.parse(String(frames.at(-1)));
+      await run(payload);
+      if (reply) void reply([frames[0] as Buffer, 'reply', frames[2] as Buffer, JSON.stringify(payload.n)]);
+    }
+  }
+
+  return {
+    enqueue,
+    enqueueMany: (payloads) => Promise.all(payloads.map(enqueue)),
+    async work(run) {
+      if (into instanceof Subscriber) into.subscribe('jobs');
+      await into.bind(endpoint);
+      void serve(run);
+    },
+    async close() {
+      out.close();
+      into.close();
+    },
+  };
+};

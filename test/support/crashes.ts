@@ -1,0 +1,54 @@
+import { expect, test } from 'vitest';
+import { workerProcess } from './process.ts';
+import { jobOn, upTo } from './stage.ts';
+
+/** What a backend that outlives its workers must do when they die. `setUp` gives a stage and how to reach it. */
+export function survivesCrashes(setUp) {
+  test("a killed worker's job runs again in another worker, at the same attempt", async () => {
+    const { producer, ...settings } = await setUp();
+    const job = jobOn();
+    const reach = { url: settings.url, options: settings.options, name: job.queue.name };
+    const first = workerProcess(reach);
+    await producer.enqueue(job, { n: 1, hang: true });
+    await first.saw('start 1 attempt 1');
+    const second = workerProcess(reach);
+    await second.saw('ready');
+    expect(second.lines('start')).toEqual([]);
+    await first.kill();
+    await expect.poll(() => second.stdout, { timeout: 5000 }).toMatch('start 1 attempt 1');
+  });
+
+  test('a job that kills its process becomes a dead letter, and the jobs beside it succeed', async () => {
+    const { producer, admin, url, options } = await setUp();
+    const job = jobOn();
+    const good = upTo(20).map((n) => ({ n, sleep: 60 }));
+    await producer.enqueueMany(job, good.toSpliced(5, 0, { n: 99, sleep: 20, kill: true }));
+    const ended = new Set();
+    let kills = 0;
+    const workers = [];
+    const respawn = () => {
+      const current = workerProcess({ url, options, name: job.queue.name });
+      workers.push(current);
+      void current.ended.then(({ signal }) => {
+        for (const line of current.lines('end')) ended.add(line);
+        if (signal === 'SIGKILL' && ++kills < 10) respawn();
+      });
+    };
+    respawn();
+    await expect.poll(async () => (await admin.counts(job)).dead, { interval: 100 }).toBe(1);
+    await expect.poll(() => new Set([...ended, ...workers.at(-1).lines('end')]).size).toBe(20);
+    expect(await workers.at(-1).kill('SIGTERM')).toMatchObject({ code: 0 });
+    expect(await admin.dead(job)).toMatchObject([{ cause: 'crashed', payload: { n: 99 } }]);
+    expect(kills).toBe(5);
+  });
+
+  test('SIGTERM stops a worker by its deadline, hands the job back, and lets the process exit', async () => {
+    const { producer, admin, url, options } = await setUp();
+    const job = jobOn();
+    const worker = workerProcess({ url, options, name: job.queue.name });
+    await producer.enqueue(job, { n: 1, hang: true });
+    await worker.saw('start 1');
+    expect(await worker.kill('SIGTERM')).toMatchObject({ code: 0, stderr: '' });
+    await expect.poll(() => admin.counts(job)).toMatchObject({ ready: 1, dead: 0 });
+  });
+}
