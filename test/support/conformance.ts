@@ -1,8 +1,8 @@
 import { conformanceSuite } from 'holdfast/testing';
 import { describe, test } from 'vitest';
 
-export function conforms(title, target) {
-  describe(title, () => {
+export function conforms(title, target, options = {}) {
+  describe(title, options, () => {
     for (const { name, run } of conformanceSuite(target)) {
       test(name, async ({ skip }) => {
         const { skipped } = await run();

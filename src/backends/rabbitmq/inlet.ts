@@ -1,0 +1,187 @@
+import type { Channel, ConsumeMessage } from 'amqplib';
+import type { Consumer, Delivery, Outgoing, Packet } from '../../contract/index.ts';
+import { ignore, oncePerTick } from '../../support/async.ts';
+import type { Connection } from './link.ts';
+import type { Outlet } from './outlet.ts';
+import { toPacket } from './properties.ts';
+import { Tally } from './tally.ts';
+
+const MAX_PREFETCH = 65_535;
+
+/** A consumer is replaced for a smaller prefetch at most this often, unless jobs are being handed back. */
+const SHRINK_EVERY = 1000;
+
+/**
+ * After a broker restart, every stored message is marked as redelivered. Only the start of such a run is treated
+ * as suspect. A killer further on is near the start after its next crash.
+ */
+const EXTRA_SUSPECTS = 50;
+
+class AmqpDelivery implements Delivery {
+  readonly packet: Packet;
+  readonly suspect: Tally | undefined;
+  readonly message: ConsumeMessage;
+  readonly #inlet: Inlet;
+
+  constructor(inlet: Inlet, message: ConsumeMessage, packet: Packet, suspect: Tally | undefined) {
+    this.#inlet = inlet;
+    this.message = message;
+    this.packet = packet;
+    this.suspect = suspect;
+  }
+
+  finish(): void {
+    this.#inlet.settle(this, 'ack');
+  }
+
+  replace(successor: Outgoing): Promise<void> {
+    return this.#inlet.replace(this, successor);
+  }
+
+  handBack(): void {
+    this.#inlet.settle(this, 'requeue');
+  }
+}
+
+/**
+ * One consumer's channel, from its opening to its loss. Delivery tags mean nothing on another channel, so once this
+ * one has closed, settling its deliveries does nothing: the broker has requeued them.
+ */
+export class Inlet {
+  paused = false;
+  /** Brings the broker up to date at the end of this tick: acks, the prefetch, and what is handed back. */
+  readonly refresh: () => void = oncePerTick(() => this.#flush());
+  readonly #connection: Connection;
+  readonly #channel: Channel;
+  readonly #consumer: Consumer;
+  readonly #outlet: Outlet;
+  /** In order of arrival, which is the order of their tags. */
+  readonly #unsettled = new Set<AmqpDelivery>();
+  readonly #clearing = new Set<Promise<void>>();
+  #arrived: AmqpDelivery[] = [];
+  #toAck: ConsumeMessage[] = [];
+  #toRequeue: ConsumeMessage[] = [];
+  #open = true;
+  #closing = false;
+  #tag: string | undefined;
+  #prefetch = 0;
+  /** The window with nothing read ahead. */
+  #base = Infinity;
+  #changing: Promise<void> | undefined;
+  #changedAt = 0;
+  #redeliveredInARow = 0;
+
+  constructor(connection: Connection, channel: Channel, consumer: Consumer, outlet: Outlet) {
+    this.#connection = connection;
+    this.#channel = channel;
+    this.#consumer = consumer;
+    this.#outlet = outlet;
+    channel.on('close', () => {
+      this.#open = false;
+    });
+  }
+
+  settle(delivery: AmqpDelivery, how: 'ack' | 'requeue'): void {
+    if (!this.#open || !this.#unsettled.delete(delivery)) return;
+    (how === 'ack' ? this.#toAck : this.#toRequeue).push(delivery.message);
+    this.refresh();
+    if (!delivery.suspect) return;
+    const clearing: Promise<void> = delivery.suspect.clear().then(() => void this.#clearing.delete(clearing));
+    this.#clearing.add(clearing);
+  }
+
+  async replace(delivery: AmqpDelivery, successor: Outgoing): Promise<void> {
+    if (!this.#open) return;
+    await this.#outlet.publish(this.#consumer.queue, [successor], undefined, delivery.message.properties);
+    this.settle(delivery, 'ack');
+  }
+
+  /** Closing the channel requeues, in order, everything that is not acked. */
+  async close(): Promise<void> {
+    this.#closing = true;
+    await this.#changing;
+    await Promise.all(this.#clearing);
+    if (!this.#open) return;
+    this.#ack();
+    this.#open = false;
+    await this.#channel.close().catch(ignore);
+  }
+
+  #flush(): void {
+    if (!this.#open || this.#closing) return;
+    this.#ack();
+    if (this.#changing) return;
+    const prefetch = this.#wantedPrefetch();
+    if (prefetch !== this.#prefetch) {
+      // A failure here closes the channel, and the feed starts again.
+      this.#changing = this.#resubscribe(prefetch)
+        .catch(ignore)
+        .then(() => {
+          this.#changing = undefined;
+          this.refresh();
+        });
+      return;
+    }
+    // Only now, or the broker would send them straight back to the consumer that is being replaced.
+    for (const message of this.#toRequeue) this.#channel.nack(message, false, true);
+    this.#toRequeue = [];
+  }
+
+  /** One cumulative ack covers all before the oldest that is still running. The rest do not wait for that one. */
+  #ack(): void {
+    if (this.#toAck.length === 0) return;
+    let oldest = this.#unsettled.values().next().value?.message.fields.deliveryTag ?? Infinity;
+    for (const { fields } of this.#toRequeue) oldest = Math.min(oldest, fields.deliveryTag);
+    let upTo: ConsumeMessage | undefined;
+    for (const message of this.#toAck) {
+      const tag = message.fields.deliveryTag;
+      if (tag > oldest) this.#channel.ack(message);
+      else if (!upTo || tag > upTo.fields.deliveryTag) upTo = message;
+    }
+    if (upTo) this.#channel.ack(upTo, true);
+    this.#toAck = [];
+  }
+
+  /** The window, in steps that double, because a new prefetch takes a new consumer. */
+  #wantedPrefetch(): number {
+    const { window } = this.#consumer;
+    if (this.paused || window === 0) return 0;
+    this.#base = Math.min(this.#base, window);
+    const wanted = Math.min(this.#base + Math.floor(2 ** Math.ceil(Math.log2(window - this.#base))), MAX_PREFETCH);
+    const mayShrink = this.#toRequeue.length > 0 || performance.now() - this.#changedAt > SHRINK_EVERY;
+    return mayShrink ? wanted : Math.max(wanted, this.#prefetch);
+  }
+
+  async #resubscribe(prefetch: number): Promise<void> {
+    this.#prefetch = prefetch;
+    this.#changedAt = performance.now();
+    if (this.#tag) await this.#channel.cancel(this.#tag);
+    this.#tag = undefined;
+    if (prefetch === 0) return;
+    await this.#channel.prefetch(prefetch);
+    this.#tag = (await this.#channel.consume(this.#consumer.queue.name, this.#receive)).consumerTag;
+  }
+
+  readonly #receive = (message: ConsumeMessage | null): void => {
+    if (!message) {
+      // The queue was deleted, or its node went down. The channel stays open, so nothing else would notice.
+      this.#consumer.report(new Error('RabbitMQ cancelled the consumer, so the queue is declared again'));
+      void this.close();
+      return;
+    }
+    const { name, format } = this.#consumer.queue;
+    this.#redeliveredInARow = message.fields.redelivered ? this.#redeliveredInARow + 1 : 0;
+    const suspect = message.fields.redelivered && this.#redeliveredInARow <= this.#base + EXTRA_SUSPECTS;
+    const tally = suspect ? new Tally(this.#connection, this.#outlet, name, message) : undefined;
+    const delivery = new AmqpDelivery(this, message, toPacket(message, name, format === 'job'), tally);
+    this.#unsettled.add(delivery);
+    // What one read of the socket brings is delivered together, and outside amqplib's frame loop.
+    if (this.#arrived.push(delivery) === 1) queueMicrotask(this.#deliver);
+  };
+
+  readonly #deliver = (): void => {
+    const deliveries = this.#arrived;
+    this.#arrived = [];
+    if (this.#open && !this.#closing) this.#consumer.deliver(deliveries);
+  };
+}

@@ -1,0 +1,29 @@
+import { ignore } from '../../support/async.ts';
+import { type Connection, codeOf, RESOURCE_LOCKED } from './link.ts';
+
+/** The broker lets a connection declare its own exclusive queue twice, so those are remembered here. */
+const held = new WeakMap<Connection, Set<string>>();
+
+/**
+ * A lock across the cluster: an exclusive queue, which the broker deletes when its connection ends.
+ * Resolves with a function that releases it, or with nothing if it is taken.
+ */
+export async function tryLock(connection: Connection, queue: string): Promise<(() => Promise<void>) | undefined> {
+  const name = `${queue}.lock`;
+  const mine = held.get(connection) ?? new Set();
+  if (mine.has(name)) return undefined;
+  held.set(connection, mine.add(name));
+  try {
+    await connection.control((channel) =>
+      channel.assertQueue(name, { exclusive: true, durable: false, arguments: { 'x-queue-type': 'classic' } }),
+    );
+  } catch (error) {
+    mine.delete(name);
+    if (codeOf(error) === RESOURCE_LOCKED) return undefined;
+    throw error;
+  }
+  return async () => {
+    await connection.control((channel) => channel.deleteQueue(name)).catch(ignore);
+    mine.delete(name);
+  };
+}

@@ -1,0 +1,147 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Channel } from 'amqplib';
+import type { QueueSpec } from '../../contract/index.ts';
+import { HoldfastError, reasonOf } from '../../support/errors.ts';
+import { browse } from './browse.ts';
+import type { Connection } from './link.ts';
+import { tryLock } from './lock.ts';
+import type { Outlet } from './outlet.ts';
+import type { Settings } from './settings.ts';
+import { deadQueue, declareDead, declareQueue, declareWork, Mismatch, plainArguments } from './topology.ts';
+
+/** A queue whose length changes in this time still has producers. */
+const WATCH_FOR = 500;
+
+interface Step {
+  readonly words: string;
+  take(): Promise<void>;
+}
+
+/**
+ * Brings the queues of an old deployment in line with their definition. A message is always confirmed in its new
+ * place before it is acked in the old one, and the plan is read from the broker alone, so a kill can be resumed from.
+ */
+export class Migration {
+  readonly #connection: Connection;
+  readonly #outlet: Outlet;
+  readonly #settings: Settings;
+  readonly #queue: QueueSpec;
+
+  constructor(connection: Connection, outlet: Outlet, settings: Settings, queue: QueueSpec) {
+    this.#connection = connection;
+    this.#outlet = outlet;
+    this.#settings = settings;
+    this.#queue = queue;
+  }
+
+  async run(apply: boolean): Promise<string[]> {
+    if (!apply) return (await this.#plan()).map(({ words }) => words);
+    const unlock = await tryLock(this.#connection, `${this.#queue.name}.migrating`);
+    if (!unlock) throw this.#refuse('another migration of it is under way');
+    try {
+      const steps = await this.#plan();
+      for (const step of steps) await step.take();
+      return steps.map(({ words }) => words);
+    } finally {
+      await unlock();
+    }
+  }
+
+  async #plan(): Promise<Step[]> {
+    const { name } = this.#queue;
+    // `q.retry` goes first: while `q` is being recreated, what expires from it would be lost.
+    const steps = [
+      await this.#planRetryQueue(),
+      await this.#planRecreation(name, (channel) => declareWork(channel, this.#queue, this.#settings)),
+      await this.#planRecreation(deadQueue(name), (channel) => declareDead(channel, name, this.#settings)),
+    ];
+    return steps.filter((step) => step !== undefined);
+  }
+
+  async #planRetryQueue(): Promise<Step | undefined> {
+    const { name } = this.#queue;
+    const retry = `${name}.retry`;
+    const found = await this.#checkUnused(retry);
+    if (!found) return undefined;
+    return {
+      words: `Move the ${found.messageCount} jobs of ${retry} onto ${name}, where they are ready at once, and delete ${retry}`,
+      take: async () => {
+        if (!(await this.#connection.check(name)))
+          await this.#connection.control((channel) => declareWork(channel, this.#queue, this.#settings));
+        await this.#moveAndDelete(retry, name);
+      },
+    };
+  }
+
+  async #planRecreation(name: string, declare: (channel: Channel) => Promise<void>): Promise<Step | undefined> {
+    const shelter = `${name}.migrating`;
+    const sheltered = await this.#connection.check(shelter);
+    const mismatch = (await this.#connection.check(name)) && (await this.#mismatch(declare));
+    if (!mismatch && !sheltered) return undefined;
+    if (mismatch) await this.#checkSafeToDelete(name);
+    const count =
+      (sheltered?.messageCount ?? 0) + (mismatch ? ((await this.#connection.check(name))?.messageCount ?? 0) : 0);
+    return {
+      words: mismatch
+        ? `Recreate ${name}, which has another ${mismatch.argument}, and keep its ${count} jobs in order by way of ${shelter}`
+        : `Finish recreating ${name}: move the last ${count} jobs back from ${shelter}, and delete that`,
+      take: async () => {
+        if (mismatch) {
+          await this.#connection.control((channel) => declareQueue(channel, shelter, plainArguments('classic')));
+          await this.#moveAndDelete(name, shelter);
+        }
+        await this.#connection.control(declare);
+        await this.#outlet.holds.rebind(this.#connection, name);
+        await this.#moveAndDelete(shelter, name);
+      },
+    };
+  }
+
+  async #mismatch(declare: (channel: Channel) => Promise<unknown>): Promise<Mismatch | undefined> {
+    try {
+      await this.#connection.control(declare);
+      return undefined;
+    } catch (error) {
+      if (error instanceof Mismatch) return error;
+      throw error;
+    }
+  }
+
+  async #checkUnused(name: string): Promise<{ messageCount: number } | undefined> {
+    const found = await this.#connection.check(name);
+    if (found?.consumerCount)
+      throw this.#refuse(`${name} has ${found.consumerCount} consumers. Stop its workers first`);
+    return found;
+  }
+
+  async #checkSafeToDelete(name: string): Promise<void> {
+    const before = await this.#checkUnused(name);
+    await sleep(WATCH_FOR);
+    const after = await this.#checkUnused(name);
+    if (Number(after?.messageCount) > Number(before?.messageCount)) {
+      throw this.#refuse(`jobs are still arriving in ${name}. Stop its producers, and let its held jobs come due`);
+    }
+    // Only a quorum queue has this argument, and that kind cannot be deleted on the condition that it is empty.
+    const probe = await this.#mismatch((channel) => declareQueue(channel, name, plainArguments('classic')));
+    if (probe && /quorum|x-delivery-limit/.test(probe.message)) {
+      throw this.#refuse(`${name} is a quorum queue, which cannot be deleted safely. Drain it, and delete it yourself`);
+    }
+  }
+
+  async #moveAndDelete(source: string, target: string): Promise<void> {
+    for await (const page of browse(this.#connection, this.#outlet, source, target)) {
+      await Promise.all(page.map((delivery) => delivery.replace(delivery.packet)));
+    }
+    try {
+      await this.#connection.control((channel) => channel.deleteQueue(source, { ifEmpty: true, ifUnused: true }));
+    } catch (error) {
+      throw this.#refuse(
+        `${source} is still in use. Nothing is lost: stop what uses it and migrate again (${reasonOf(error)})`,
+      );
+    }
+  }
+
+  #refuse(why: string): HoldfastError {
+    return new HoldfastError('storage', `Cannot migrate ${this.#queue.name}: ${why}`);
+  }
+}

@@ -1,0 +1,89 @@
+import type { Channel, MessageProperties } from 'amqplib';
+import { bytesOf, type Outgoing, type QueueSpec } from '../../contract/index.ts';
+import { expiring, type Holds, ladder, type Route } from './holds.ts';
+import type { Link } from './link.ts';
+import { toOptions } from './properties.ts';
+import { type Letter, Publisher } from './publisher.ts';
+import type { Settings } from './settings.ts';
+import { deadQueue, declareAll } from './topology.ts';
+
+/** A route to one queue through the default exchange. Without `declare`, the queue must exist. */
+function direct(queue: string, declare?: Route['declare']): Route {
+  return {
+    exchange: '',
+    routingKey: queue,
+    name: declare ? queue : `${queue} (as it is)`,
+    declare: declare ?? (async () => {}),
+  };
+}
+
+/** Everything that goes out: it finds the route for each packet, and hands it to the publisher. */
+export class Outlet {
+  readonly holds: Holds;
+  readonly #settings: Settings;
+  readonly #publisher: Publisher;
+  readonly #routes = new WeakMap<QueueSpec, { work: Route; dead: Route }>();
+
+  constructor(link: Link, settings: Settings) {
+    this.holds = settings.holds === 'durable' ? ladder : expiring;
+    this.#settings = settings;
+    this.#publisher = new Publisher(link, settings.enqueueTimeout);
+  }
+
+  publish(
+    queue: QueueSpec,
+    packets: readonly Outgoing[],
+    signal?: AbortSignal,
+    original?: MessageProperties,
+  ): Promise<undefined> {
+    const letters = packets.map(
+      (packet): Letter => ({
+        route: () => this.#route(queue, packet),
+        encode: () => ({
+          content: bytesOf(packet.body),
+          options: toOptions(packet, queue.format === 'job', queue.contentType, original),
+        }),
+      }),
+    );
+    return this.#publisher.publish(letters, signal);
+  }
+
+  /** Moves a message to a queue that exists, whatever its arguments are. */
+  move(queue: string, packet: Outgoing, isJob: boolean, original: MessageProperties): Promise<undefined> {
+    const encode: Letter['encode'] = () => ({
+      content: bytesOf(packet.body),
+      options: toOptions(packet, isJob, undefined, original),
+    });
+    return this.#publisher.publish([{ route: () => direct(queue), encode }]);
+  }
+
+  /** Stores a few bytes of holdfast's own bookkeeping in a queue that exists. */
+  note(queue: string, text = ''): Promise<undefined> {
+    const encode: Letter['encode'] = () => ({
+      content: Buffer.from(text),
+      options: { mandatory: true, persistent: true },
+    });
+    return this.#publisher.publish([{ route: () => direct(queue), encode }]);
+  }
+
+  close(): Promise<void> {
+    return this.#publisher.close();
+  }
+
+  #route(queue: QueueSpec, { kind, dueAt }: Outgoing): Route {
+    let routes = this.#routes.get(queue);
+    if (!routes) {
+      const declare = (channel: Channel): Promise<void> => declareAll(channel, queue, this.#settings);
+      routes = { work: direct(queue.name, declare), dead: direct(deadQueue(queue.name), declare) };
+      this.#routes.set(queue, routes);
+    }
+    if (kind === 'dead') return routes.dead;
+    const delay = dueAt - Date.now();
+    const { work } = routes;
+    if (delay <= 0) return work;
+    const granularity = kind === 'deferral' ? this.#settings.deferGranularity : this.#settings.retryGranularity;
+    const hold = this.holds.route(queue.name, Math.ceil(delay / granularity) * granularity);
+    // `mandatory` says nothing of the hop out of a hold, so the work queue is declared with it.
+    return { ...hold, declare: (channel) => work.declare(channel).then(() => hold.declare(channel)) };
+  }
+}

@@ -1,0 +1,96 @@
+// Packets as AMQP messages, and back.
+import { randomUUID } from 'node:crypto';
+import type { Message, MessageProperties, Options } from 'amqplib';
+import { type Headers, NO_HEADERS, type Outgoing, type Packet } from '../../contract/index.ts';
+
+const ATTEMPT = 'x-attempt';
+const DEFERRALS = 'x-deferrals';
+const DUE_AT = 'x-holdfast-due-at';
+
+/** With its own history on it, RabbitMQ 3.x takes a copy's second pass through a hold for a cycle, and drops it. */
+const FROM_THE_BROKER = /^x-(death|(first|last)-death-.*|delivery-count|acquired-count)$/;
+
+/** amqplib encodes a header table in 64 KiB. Only a message from another program can come near that. */
+const MAX_TABLE_BYTES = 56 * 1024;
+
+function asText(value: unknown): string {
+  if (typeof value !== 'object' || value === null || Buffer.isBuffer(value)) return String(value);
+  return JSON.stringify(value, (_key, item) => (typeof item === 'bigint' ? `${item}` : item));
+}
+
+function readHeaders(table: Record<string, unknown>, isJob: boolean): Headers {
+  let entries: [string, string][] | undefined;
+  for (const name in table) {
+    if ((isJob && (name === ATTEMPT || name === DEFERRALS)) || name === DUE_AT || FROM_THE_BROKER.test(name)) continue;
+    entries ??= [];
+    entries.push([name.toLowerCase(), asText(table[name])]);
+  }
+  return entries ? Object.fromEntries(entries) : NO_HEADERS;
+}
+
+export function toPacket({ content, properties }: Message, queue: string, isJob: boolean): Packet {
+  const { messageId, type, priority, timestamp, headers = {} } = properties;
+  return {
+    id: messageId || randomUUID(),
+    name: (isJob && type) || queue,
+    body: content,
+    headers: readHeaders(headers, isJob),
+    priority: priority ?? 0,
+    enqueuedAt: timestamp ? timestamp * 1000 : Date.now(),
+    dueAt: Number(headers[DUE_AT]) || 0,
+  };
+}
+
+function writeHeaders(headers: Headers, original: Record<string, unknown> = {}): Record<string, unknown> {
+  if (headers === NO_HEADERS) return {};
+  // A header that has not changed keeps its spelling and type. CC does not: it would route the copy once more.
+  const before = new Map(Object.entries(original).map((entry) => [entry[0].toLowerCase(), entry]));
+  const entries = Object.entries(headers).map(([name, text]) => {
+    const entry = name === 'cc' ? undefined : before.get(name);
+    return {
+      entry: entry && asText(entry[1]) === text ? entry : [name, text],
+      bytes: Buffer.byteLength(name + text) + 6,
+    };
+  });
+  // What does not fit is left out, the largest first, so that the body can at least be kept.
+  let room = MAX_TABLE_BYTES;
+  const fitting = new Set(
+    entries
+      .toSorted((a, b) => a.bytes - b.bytes)
+      .filter(({ entry, bytes }) => {
+        room -= bytes;
+        return room >= 0 && Buffer.byteLength(entry[0] as string) <= 255;
+      }),
+  );
+  return Object.fromEntries(entries.filter((one) => fitting.has(one)).map(({ entry }) => entry));
+}
+
+/** `original` is the message that this one succeeds. Its properties carry over, apart from expiration and user id. */
+export function toOptions(
+  packet: Outgoing,
+  isJob: boolean,
+  contentType: string | undefined,
+  original?: MessageProperties,
+): Options.Publish {
+  const headers = writeHeaders(packet.headers, original?.headers);
+  if (isJob) {
+    headers[ATTEMPT] = packet.counters?.attempt ?? original?.headers?.[ATTEMPT];
+    headers[DEFERRALS] = packet.counters?.deferrals ?? original?.headers?.[DEFERRALS];
+  }
+  if (packet.dueAt > packet.enqueuedAt && packet.kind !== 'dead') headers[DUE_AT] = `${packet.dueAt}`;
+  return {
+    mandatory: true,
+    persistent: true,
+    messageId: packet.id,
+    type: isJob ? packet.name : original?.type,
+    // Always set: from 4.3 a quorum queue takes a missing priority for 4.
+    priority: Math.min(packet.priority, 255),
+    timestamp: isJob ? undefined : Math.floor(packet.enqueuedAt / 1000),
+    headers,
+    contentType: original ? original.contentType : contentType,
+    contentEncoding: original?.contentEncoding,
+    correlationId: original?.correlationId,
+    replyTo: original?.replyTo,
+    appId: original?.appId,
+  };
+}

@@ -1,0 +1,259 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { ConfirmChannel, Message, Options } from 'amqplib';
+import { closedError } from '../../contract/index.ts';
+import { ignore, type Pending, pending, within } from '../../support/async.ts';
+import { Alarm, monotonicClock } from '../../support/clock.ts';
+import { HoldfastError, reasonOf } from '../../support/errors.ts';
+import { Fifo } from '../../support/fifo.ts';
+import type { Route } from './holds.ts';
+import type { Connection, Link } from './link.ts';
+
+const MAX_IN_FLIGHT = 2000;
+const MAX_BYTES_IN_FLIGHT = 32 * 1024 * 1024;
+
+/** How often a message is sent again after the broker itself turned it away. Lost connections do not count. */
+const MAX_REFUSALS = 3;
+const CLOSE_WAIT = 5000;
+
+/** One message to send. Both parts are made at the last moment, so a wait does not lengthen a delay or cost memory. */
+export interface Letter {
+  route(): Route;
+  encode(): { content: Buffer; options: Options.Publish };
+}
+
+interface Call {
+  readonly done: Pending<undefined>;
+  readonly since: number;
+  readonly signal: AbortSignal | undefined;
+  left: number;
+}
+
+interface Send {
+  readonly letter: Letter;
+  readonly call: Call;
+  refusals: number;
+}
+
+interface Flight {
+  readonly send: Send;
+  readonly route: Route;
+  readonly declaredAt: number;
+  readonly id: string | undefined;
+  readonly bytes: number;
+  returned: boolean;
+}
+
+/** Publishes in order with pipelined confirms, and sends again whatever a lost channel left unconfirmed. */
+export class Publisher {
+  readonly #link: Link;
+  readonly #timeout: number;
+  readonly #calls = new Set<Call>();
+  readonly #inFlight = new Set<Flight>();
+  /** When each route's declare was sent, on this channel. */
+  readonly #declared = new Map<string, number>();
+  readonly #alarm = new Alarm(monotonicClock, () => this.#expire());
+  #waiting = new Fifo<Send>();
+  #open: { connection: Connection; channel: ConfirmChannel } | undefined;
+  #bytesInFlight = 0;
+  #lastConfirm = 0;
+  #preparing = false;
+  #closed = false;
+
+  constructor(link: Link, timeout: number) {
+    this.#link = link;
+    this.#timeout = timeout;
+  }
+
+  /** Resolves when every letter is confirmed. After a rejection, some may be stored all the same. */
+  publish(letters: readonly Letter[], signal?: AbortSignal): Promise<undefined> {
+    if (this.#closed) return Promise.reject(closedError('rabbitmq'));
+    const call: Call = { done: pending(), since: performance.now(), signal, left: letters.length };
+    this.#calls.add(call);
+    this.#alarm.by(call.since + this.#timeout);
+    for (const letter of letters) this.#waiting.push({ letter, call, refusals: 0 });
+    this.#pump();
+    return call.done.promise;
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    const reachable = !this.#link.down && this.#link.current?.blocked === undefined;
+    if (reachable)
+      await within(CLOSE_WAIT, Promise.allSettled([...this.#calls].map(({ done }) => done.promise)), ignore);
+    this.#failAll(closedError('rabbitmq'));
+    this.#alarm.clear();
+  }
+
+  #pump(): void {
+    while (!this.#preparing && this.#inFlight.size < MAX_IN_FLIGHT && this.#bytesInFlight < MAX_BYTES_IN_FLIGHT) {
+      const send = this.#waiting.peek();
+      if (!send) return;
+      try {
+        send.call.signal?.throwIfAborted();
+        if (this.#calls.has(send.call) && !this.#send(send)) return;
+      } catch (error) {
+        this.#fail(send.call, error);
+      }
+      this.#waiting.shift();
+    }
+  }
+
+  /** False if the channel or the route has to be prepared first. */
+  #send(send: Send): boolean {
+    const route = send.letter.route();
+    const declaredAt = this.#declared.get(route.name);
+    const fresh =
+      declaredAt !== undefined &&
+      (!route.lease || performance.now() - declaredAt < route.lease / 4 || this.#justDeclared === route.name);
+    if (!this.#open || !fresh) {
+      void this.#prepare(route, send.call);
+      return false;
+    }
+    const { content, options } = send.letter.encode();
+    const flight: Flight = { send, route, declaredAt, id: options.messageId, bytes: content.length, returned: false };
+    this.#open.channel.publish(route.exchange, route.routingKey, content, options, (error) =>
+      this.#confirmed(flight, error),
+    );
+    this.#inFlight.add(flight);
+    this.#bytesInFlight += flight.bytes;
+    return true;
+  }
+
+  /** A slow declare must still let its messages go, or a short lease would never be met. `#confirmed` covers them. */
+  #justDeclared: string | undefined;
+
+  async #prepare(route: Route, call: Call): Promise<void> {
+    this.#preparing = true;
+    let connection: Connection | undefined;
+    try {
+      connection = await this.#link.connection();
+      this.#open ??= { connection, channel: await this.#openChannel(connection) };
+      await this.#declare(connection, route);
+      this.#justDeclared = route.name;
+    } catch (error) {
+      if (!connection) this.#failAll(error);
+      else if (error instanceof HoldfastError || isRefusal(error)) this.#fail(call, explain(error));
+      // The connection was lost, or a cluster is between leaders. The call's deadline bounds the tries.
+      else await sleep(100);
+    }
+    this.#preparing = false;
+    this.#pump();
+    this.#justDeclared = undefined;
+  }
+
+  async #declare(connection: Connection, route: Route): Promise<void> {
+    const sentAt = performance.now();
+    await connection.control(route.declare);
+    // Expiring holds have a name for each delay, and are of no use to remember for long.
+    if (this.#declared.size > 10_000) this.#declared.clear();
+    this.#declared.set(route.name, sentAt);
+  }
+
+  async #openChannel(connection: Connection): Promise<ConfirmChannel> {
+    const channel = await connection.model.createConfirmChannel();
+    let refusal: Error | undefined;
+    channel.on('error', (error) => {
+      refusal = error;
+    });
+    channel.on('return', (message) => this.#returned(message));
+    // Ahead of amqplib's own listener, which fails every confirm in the same way as a nack does.
+    channel.prependListener('close', () => this.#lost(refusal));
+    return channel;
+  }
+
+  /** A return comes before its confirm and has no delivery tag. Returns keep the order of their publishes. */
+  #returned({ fields, properties }: Message): void {
+    for (const flight of this.#inFlight) {
+      if (flight.returned || flight.id !== properties.messageId || flight.route.routingKey !== fields.routingKey)
+        continue;
+      flight.returned = true;
+      break;
+    }
+    this.#declared.clear();
+  }
+
+  #confirmed(flight: Flight, nack: unknown): void {
+    if (!this.#inFlight.delete(flight)) return;
+    const { send, route, declaredAt } = flight;
+    this.#bytesInFlight -= flight.bytes;
+    this.#lastConfirm = performance.now();
+    if (nack) this.#refused(send, `it did not take a message for ${route.name}, which may be full`);
+    else if (flight.returned) this.#refused(send, `${route.name} does not exist`);
+    else if (route.lease && this.#lastConfirm - declaredAt > route.lease * 0.75) void this.#renew(flight, route.lease);
+    else this.#stored(send);
+    this.#pump();
+  }
+
+  /** The message landed late in its queue's lease. Either the lease is renewed in time, or the message is sent again. */
+  async #renew({ send, route, declaredAt }: Flight, lease: number): Promise<void> {
+    const renewed = await this.#link
+      .connection()
+      .then((connection) => this.#declare(connection, route))
+      .then(() => true, ignore);
+    if (renewed && performance.now() - declaredAt < 2 * lease) return this.#stored(send);
+    this.#refused(send, `it is too slow for ${route.name}, which expires after ${2 * lease} ms`);
+    this.#pump();
+  }
+
+  #stored({ call }: Send): void {
+    if (--call.left === 0 && this.#calls.delete(call)) call.done.resolve(undefined);
+  }
+
+  #refused(send: Send, why: string): void {
+    if (++send.refusals < MAX_REFUSALS) this.#waiting.push(send);
+    else this.#fail(send.call, explain(why));
+  }
+
+  #lost(refusal: Error | undefined): void {
+    this.#open = undefined;
+    this.#declared.clear();
+    // One message over the broker's limit closes the channel for all, so only the large ones are blamed.
+    const maxBytes = Number(/larger than (?:configured )?max size (\d+)/.exec(refusal?.message ?? '')?.[1]);
+    const again = new Fifo<Send>();
+    for (const { send, bytes } of this.#inFlight) {
+      const blamed = refusal && (maxBytes ? bytes > maxBytes : ++send.refusals >= MAX_REFUSALS);
+      if (blamed) this.#fail(send.call, explain(refusal));
+      else again.push(send);
+    }
+    for (const send of this.#waiting.drain()) again.push(send);
+    this.#waiting = again;
+    this.#inFlight.clear();
+    this.#bytesInFlight = 0;
+    // Later, because the connection tells of its own end only after its channels have.
+    setImmediate(() => this.#pump());
+  }
+
+  /** A large call is not failed for taking long, as long as confirms keep coming. */
+  #expire(): void {
+    for (const call of this.#calls) {
+      const deadline = Math.max(call.since, this.#lastConfirm) + this.#timeout;
+      if (deadline > performance.now()) {
+        this.#alarm.by(deadline);
+        break;
+      }
+      this.#fail(call, this.#link.unavailable());
+    }
+    while (this.#waiting.length > 0 && !this.#calls.has((this.#waiting.peek() as Send).call)) this.#waiting.shift();
+  }
+
+  #fail(call: Call, error: unknown): void {
+    if (this.#calls.delete(call)) call.done.reject(error);
+  }
+
+  #failAll(error: unknown): void {
+    for (const call of this.#calls) this.#fail(call, error);
+    this.#waiting.drain();
+    this.#alarm.clear();
+  }
+}
+
+/** Access refused, or arguments that this broker does not take. */
+function isRefusal(error: unknown): boolean {
+  return [403, 406].includes((error as { code: number }).code);
+}
+
+function explain(cause: unknown): HoldfastError {
+  return cause instanceof HoldfastError
+    ? cause
+    : new HoldfastError('storage', `RabbitMQ refused: ${reasonOf(cause)}`, { cause });
+}

@@ -1,0 +1,43 @@
+import type { Message } from 'amqplib';
+import type { Suspect } from '../../contract/index.ts';
+import { ignore, within } from '../../support/async.ts';
+import type { Connection } from './link.ts';
+import type { Outlet } from './outlet.ts';
+import { declareQueue, hashedQueue, plainArguments } from './topology.ts';
+
+/** A tally whose job was finished elsewhere cleans itself up after a day. */
+const ARGUMENTS = { ...plainArguments('classic'), 'x-expires': 86_400_000 };
+
+/** In an alarm nothing can be published, and running jobs is what ends the alarm. */
+const LONGEST_WAIT = 1000;
+
+/**
+ * Counts the unfinished runs of a redelivered message. The broker's own signs cannot: they also mark messages that
+ * were only prefetched or were handed back, and a message cannot be changed in place. So the count is the length
+ * of a small queue that is named after the message, and lasts while the message runs.
+ */
+export class Tally implements Suspect {
+  readonly #connection: Connection;
+  readonly #outlet: Outlet;
+  readonly #name: string;
+  #declared = false;
+
+  constructor(connection: Connection, outlet: Outlet, queue: string, { properties, content }: Message) {
+    this.#connection = connection;
+    this.#outlet = outlet;
+    this.#name = hashedQueue(queue, 'runs', properties.messageId || content);
+  }
+
+  unfinishedRuns(): Promise<number> {
+    this.#declared = true;
+    return this.#connection.control((channel) => declareQueue(channel, this.#name, ARGUMENTS));
+  }
+
+  async beginRun(): Promise<void> {
+    await within(LONGEST_WAIT, this.#outlet.note(this.#name), ignore);
+  }
+
+  async clear(): Promise<void> {
+    if (this.#declared) await this.#connection.control((channel) => channel.deleteQueue(this.#name)).catch(ignore);
+  }
+}

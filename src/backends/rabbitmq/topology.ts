@@ -1,0 +1,106 @@
+// The queues that stand behind one work queue, and their arguments.
+import { createHash } from 'node:crypto';
+import type { Channel } from 'amqplib';
+import type { QueueSpec } from '../../contract/index.ts';
+import { HoldfastError, reasonOf } from '../../support/errors.ts';
+import { codeOf, PRECONDITION_FAILED } from './link.ts';
+import type { Settings } from './settings.ts';
+
+type Arguments = Record<string, string | number>;
+
+/** A name may have 255 bytes, and the longest suffix is that of a schedule's lock. */
+const MAX_NAME_BYTES = 255 - '.cron.0123456789abcdef.lock'.length;
+
+/** Every version takes this number, while only 4.x takes -1 for "none". */
+const NO_DELIVERY_LIMIT = 2 ** 31 - 1;
+
+export const deadQueue = (queue: string): string => `${queue}.dead`;
+export const pauseQueue = (queue: string): string => `${queue}.paused`;
+
+/** For a queue that belongs to something with a name of any length. */
+export function hashedQueue(queue: string, kind: 'cron' | 'runs', owner: string | Uint8Array): string {
+  return `${queue}.${kind}.${createHash('sha256').update(owner).digest('hex').slice(0, 16)}`;
+}
+
+export function checkName(name: string): void {
+  if (Buffer.byteLength(name) <= MAX_NAME_BYTES) return;
+  const rule = `RabbitMQ allows 255 bytes with holdfast's suffixes, so at most ${MAX_NAME_BYTES} without them`;
+  throw new HoldfastError('invalid-option', `The queue name ${name} is too long: ${rule}`);
+}
+
+/** The type is always named, because a virtual host's default may be quorum. */
+export function plainArguments(queueType: Settings['queueType']): Arguments {
+  return queueType === 'quorum'
+    ? { 'x-queue-type': 'quorum', 'x-delivery-limit': NO_DELIVERY_LIMIT }
+    : { 'x-queue-type': 'classic' };
+}
+
+/** Without both of these, a quorum queue dead-letters at most once. */
+export const AT_LEAST_ONCE: Arguments = { 'x-dead-letter-strategy': 'at-least-once', 'x-overflow': 'reject-publish' };
+
+export function deadLetterTo(queue: string): Arguments {
+  return { 'x-dead-letter-exchange': '', 'x-dead-letter-routing-key': queue };
+}
+
+function workArguments({ name, maxPriority, messageTtl }: QueueSpec, { queueType }: Settings): Arguments {
+  const args = plainArguments(queueType);
+  if (queueType === 'classic' && maxPriority > 0) args['x-max-priority'] = maxPriority;
+  if (messageTtl !== undefined) return { ...args, 'x-message-ttl': messageTtl };
+  // A policy can lower the delivery limit. What reaches it is then kept as a dead letter.
+  return queueType === 'quorum' ? { ...args, ...deadLetterTo(deadQueue(name)), ...AT_LEAST_ONCE } : args;
+}
+
+export async function declareQueue(
+  channel: Channel,
+  name: string,
+  args: Arguments,
+  advice = 'Delete it once it is empty',
+): Promise<number> {
+  try {
+    return (await channel.assertQueue(name, { durable: true, arguments: args })).messageCount;
+  } catch (cause) {
+    const [, argument, detail] =
+      /inequivalent arg '(.+?)' for queue .*?: (received .*?)"?$/.exec(reasonOf(cause)) ?? [];
+    if (codeOf(cause) !== PRECONDITION_FAILED || !argument) throw cause;
+    throw new Mismatch(
+      name,
+      argument,
+      `The queue ${name} exists with another ${argument} (RabbitMQ ${detail}). ${advice}`,
+    );
+  }
+}
+
+/** A queue exists with other arguments, which RabbitMQ cannot change. */
+export class Mismatch extends HoldfastError {
+  readonly queue: string;
+  readonly argument: string;
+
+  constructor(queue: string, argument: string, message: string) {
+    super('storage', message);
+    this.queue = queue;
+    this.argument = argument;
+  }
+}
+
+const WAYS_FORWARD =
+  'Either recreate it with its jobs kept (holdfast migrate, or admin.migrate), or define it as it is: ' +
+  'maxPriority: 0 for a queue without priorities, and the same messageTtl and queueType';
+
+export async function declareWork(channel: Channel, queue: QueueSpec, settings: Settings): Promise<void> {
+  checkName(queue.name);
+  await declareQueue(channel, queue.name, workArguments(queue, settings), WAYS_FORWARD);
+}
+
+export async function declareDead(channel: Channel, queue: string, { queueType }: Settings): Promise<void> {
+  await declareQueue(channel, deadQueue(queue), plainArguments(queueType), WAYS_FORWARD);
+}
+
+export async function declareAll(channel: Channel, queue: QueueSpec, settings: Settings): Promise<void> {
+  await declareWork(channel, queue, settings);
+  await declareDead(channel, queue.name, settings);
+}
+
+/** A queue is paused while this one holds a message. Resolves with whether it does. */
+export async function declarePause(channel: Channel, queue: string): Promise<boolean> {
+  return (await declareQueue(channel, pauseQueue(queue), plainArguments('classic'))) > 0;
+}
