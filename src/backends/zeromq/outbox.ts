@@ -1,0 +1,109 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import {
+  type Backend,
+  type Consumer,
+  type Delivery,
+  type Outgoing,
+  type QueueSpec,
+  type Subscription,
+  without,
+} from '../../contract/index.ts';
+import { ignore } from '../../support/async.ts';
+import type { Sender } from './sender.ts';
+
+const TO = 'x-holdfast-to';
+const TRY_AGAIN_AFTER = 1000;
+
+/** Delayed sends. They are held in the store like any other packet, and this consumer sends each one when it is due. */
+export class Outbox implements Consumer {
+  readonly queue: QueueSpec;
+  readonly exclusive = false;
+  window = 100;
+  readonly #store: Backend;
+  readonly #sender: Sender;
+  readonly #sending = new Set<Promise<void>>();
+  #closed = false;
+  #subscription: Promise<Subscription | undefined> | undefined;
+
+  constructor(endpoint: string, store: Backend, sender: Sender) {
+    this.queue = {
+      name: `outbox ${endpoint}`,
+      maxPriority: 0,
+      messageTtl: undefined,
+      format: 'message',
+      contentType: '',
+    };
+    this.#store = store;
+    this.#sender = sender;
+  }
+
+  get inHand(): number {
+    return this.#sending.size;
+  }
+
+  /** Takes up what an earlier process left. Looking creates no store, so a sender that delays nothing needs none. */
+  async resume(): Promise<void> {
+    const { ready, running, held } = await this.#store.counts(this.queue.name);
+    if (ready || running || held) await this.#subscribe();
+  }
+
+  async hold(name: string, packets: readonly Outgoing[], signal: AbortSignal | undefined): Promise<undefined> {
+    await this.#subscribe();
+    await this.#store.publish(
+      this.queue,
+      packets.map((packet) => ({ ...packet, headers: { ...packet.headers, [TO]: name } })),
+      signal,
+    );
+  }
+
+  deliver(deliveries: readonly Delivery[]): void {
+    for (const delivery of deliveries) {
+      const sending: Promise<void> = this.#send(delivery).then(async () => {
+        this.#sending.delete(sending);
+        (await this.#subscription)?.refresh();
+      });
+      this.#sending.add(sending);
+    }
+  }
+
+  revoke(): void {}
+
+  /** A producer has no log. What cannot be sent stays in the store, where the admin can count it. */
+  report(): void {}
+
+  /** Call this after the sender has closed, so that no send is left waiting. */
+  async close(): Promise<void> {
+    this.window = 0;
+    this.#closed = true;
+    await Promise.all(this.#sending);
+    await (await this.#subscription?.catch(ignore))?.close();
+  }
+
+  #subscribe(): Promise<unknown> {
+    if (this.#closed) return Promise.resolve();
+    this.#subscription ??= this.#store.consume([this]).then(
+      ([subscription]) => {
+        subscription?.refresh();
+        return subscription;
+      },
+      (error) => {
+        this.#subscription = undefined;
+        throw error;
+      },
+    );
+    return this.#subscription;
+  }
+
+  async #send(delivery: Delivery): Promise<void> {
+    const { packet } = delivery;
+    try {
+      await this.#sender.send(packet.headers[TO] ?? packet.name, [
+        { ...packet, headers: without(packet.headers, [TO]) },
+      ]);
+      delivery.finish();
+    } catch {
+      if (!this.#closed) await sleep(TRY_AGAIN_AFTER);
+      delivery.handBack();
+    }
+  }
+}

@@ -1,0 +1,83 @@
+import { Context, Reply, type Socket } from 'zeromq';
+import { ignore } from '../../support/async.ts';
+import { HoldfastError, reasonOf } from '../../support/errors.ts';
+import type { Settings } from './settings.ts';
+
+const Z85 = '0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#';
+
+function toZ85(key: Buffer): string {
+  const words = Array.from({ length: key.length >> 2 }, (_, index) => key.readUInt32BE(index * 4));
+  return words.flatMap((word) => [4, 3, 2, 1, 0].map((place) => Z85[Math.floor(word / 85 ** place) % 85])).join('');
+}
+
+/** Answers libzmq's question of whom to admit. Without this, anyone who knows the server's public key gets in. */
+async function admit(zap: Reply, clients: readonly string[]): Promise<void> {
+  for await (const [version = '', request = '', , , , , key] of zap) {
+    const known = key !== undefined && clients.includes(toZ85(key));
+    await zap.send([version, request, known ? '200' : '400', known ? 'OK' : 'Unknown key', '', '']);
+  }
+}
+
+/** A socket at the backend's endpoint, with its limits and encryption. */
+export class Port<S extends Socket> {
+  readonly socket: S;
+  /** With the port that the system chose, once it is bound. */
+  address: string;
+  readonly #settings: Settings;
+  readonly #zap: Reply | undefined;
+
+  constructor(Kind: new (options: object) => S, settings: Settings, options: object) {
+    const { endpoint, binds, curve, maxFrameBytes } = settings;
+    // There is one ZAP handler to a context, so each list of clients needs a context of its own.
+    const own = curve && binds ? { context: new Context() } : undefined;
+    const keys = binds
+      ? { curveServer: true, zapDomain: 'holdfast' }
+      : { curveServerKey: curve?.serverKey, curvePublicKey: curve?.publicKey };
+    this.#settings = settings;
+    this.#zap = own && new Reply({ ...own, linger: 0 });
+    this.address = endpoint;
+    // Not ZMTP heartbeats: a worker that holds its sender back reads none, and would be cut off with a full buffer.
+    const keepAlive = { tcpKeepalive: 1, tcpKeepaliveIdle: 15, tcpKeepaliveInterval: 5, tcpKeepaliveCount: 3 };
+    const security = curve && { ...keys, curveSecretKey: curve.secretKey };
+    this.socket = new Kind({
+      ...own,
+      ...security,
+      ...keepAlive,
+      ipv6: endpoint.includes('['),
+      maxMessageSize: maxFrameBytes,
+      ...options,
+    });
+  }
+
+  async open(): Promise<void> {
+    const { endpoint, binds, curve } = this.#settings;
+    try {
+      await this.#zap?.bind('inproc://zeromq.zap.01');
+      if (this.#zap) admit(this.#zap, curve?.clients ?? []).catch(ignore);
+      if (!binds) return this.socket.connect(endpoint);
+      await this.socket.bind(endpoint);
+      this.address = this.socket.lastEndpoint ?? endpoint;
+    } catch (cause) {
+      this.close();
+      const hint =
+        (cause as { code?: string }).code === 'EADDRINUSE'
+          ? '. If this backend also enqueues, start its worker first'
+          : '';
+      throw new HoldfastError(
+        'unavailable',
+        `Cannot ${binds ? 'bind' : 'connect to'} ${endpoint}: ${reasonOf(cause)}${hint}`,
+        { cause },
+      );
+    }
+  }
+
+  /** Ends the connections, while what has already arrived can still be read. Only a bound socket allows that. */
+  async stopListening(): Promise<void> {
+    if (this.#settings.binds) await this.socket.unbind(this.address).catch(ignore);
+  }
+
+  close(): void {
+    this.socket.close();
+    this.#zap?.close();
+  }
+}

@@ -1,0 +1,135 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Dealer, Push, XPublisher } from 'zeromq';
+import { type Body, closedError, type Outgoing } from '../../contract/index.ts';
+import { ignore, type Pending, pending, within } from '../../support/async.ts';
+import { HoldfastError } from '../../support/errors.ts';
+import { Fifo } from '../../support/fifo.ts';
+import { writeHeaderFrame } from './frames.ts';
+import { Port } from './port.ts';
+import type { Settings } from './settings.ts';
+
+/** How long one send waits before the writer looks at deadlines, aborts and peers again. */
+const LOOK_EVERY = 50;
+
+interface Call {
+  readonly name: string;
+  readonly messages: readonly Body[][];
+  readonly done: Pending<undefined>;
+  readonly signal: { readonly aborted: boolean } | undefined;
+  readonly since: number;
+}
+
+/** The sending socket. It allows one pending send, so all calls line up behind one writer. */
+export class Sender {
+  readonly port: Port<Push | XPublisher | Dealer>;
+  readonly opened: Promise<void>;
+  readonly #settings: Settings;
+  readonly #calls = new Fifo<Call>();
+  /** On fan-out, the prefixes that somebody has subscribed to. */
+  readonly #subscribed = new Set<string>();
+  #writing: Promise<void> | undefined;
+  #peers = 0;
+  #lastHadPeer = 0;
+
+  constructor(settings: Settings) {
+    const { pattern, highWaterMark, sendTimeout } = settings;
+    const Kind = { queue: Push, fanout: XPublisher, rpc: Dealer }[pattern];
+    // Without `immediate`, messages would pile up for a peer that may never come, and pass for sent.
+    const options = { immediate: true, sendHighWaterMark: highWaterMark, sendTimeout: LOOK_EVERY, linger: sendTimeout };
+    this.#settings = settings;
+    this.port = new Port<Push | XPublisher | Dealer>(
+      Kind,
+      settings,
+      pattern === 'fanout' ? { ...options, noDrop: true } : options,
+    );
+    const { socket } = this.port;
+    socket.events.on(settings.binds ? 'accept' : 'connect', () => this.#peers++);
+    socket.events.on('disconnect', () => this.#peers--);
+    this.opened = this.port.open();
+    if (socket instanceof XPublisher) this.opened.then(() => this.#trackSubscriptions(socket)).catch(ignore);
+  }
+
+  /** Resolves when the socket has taken every message for a connected peer. */
+  send(name: string, packets: readonly Outgoing[], signal?: Call['signal']): Promise<undefined> {
+    const { maxFrameBytes } = this.#settings;
+    const messages = packets.map(({ headers, body }) => {
+      // The receiver would drop the connection without a word.
+      if (body.length * 3 > maxFrameBytes && Buffer.byteLength(body) > maxFrameBytes) {
+        throw new HoldfastError(
+          'limit',
+          `A message for ${name} is over the limit of ${maxFrameBytes} bytes (maxFrameBytes)`,
+        );
+      }
+      return [name, writeHeaderFrame(headers), body];
+    });
+    const call: Call = { name, messages, done: pending(), signal, since: performance.now() };
+    this.#calls.push(call);
+    this.#writing ??= this.#write();
+    return call.done.promise;
+  }
+
+  /** Gives waiting calls until `sendTimeout`, if there is a peer to take them. */
+  async close(): Promise<void> {
+    if (this.#writing && this.#peers > 0) await within(this.#settings.sendTimeout, this.#writing, ignore);
+    this.port.close();
+    await this.#writing;
+  }
+
+  async #write(): Promise<void> {
+    const { socket } = this.port;
+    await this.opened.catch((error) => {
+      for (const { done } of this.#calls.drain()) done.reject(error);
+    });
+    for (let call = this.#calls.shift(); call; call = this.#calls.shift()) {
+      try {
+        for (let sent = 0; sent < call.messages.length && !call.signal?.aborted; ) {
+          const audience = this.#hasAudience(call.name);
+          try {
+            if (audience) {
+              await socket.send(call.messages[sent] as Body[]);
+              sent++;
+              continue;
+            }
+          } catch (error) {
+            if ((error as { code?: string }).code !== 'EAGAIN' && !socket.closed) throw error;
+          }
+          this.#checkPatience(call, audience && this.#peers > 0);
+          // A full publisher refuses at once, and does not wait like the others.
+          await sleep(1);
+        }
+        call.done.resolve(undefined);
+      } catch (error) {
+        call.done.reject(error);
+      }
+    }
+    this.#writing = undefined;
+  }
+
+  /** A slow peer may hold a call back for any time. Only having none is an error. */
+  #checkPatience({ name, since }: Call, hasPeer: boolean): void {
+    const { sendTimeout, pattern } = this.#settings;
+    if (this.port.socket.closed) throw closedError('zeromq');
+    if (hasPeer && this.#wasConnected) this.#lastHadPeer = performance.now();
+    this.#wasConnected = hasPeer;
+    if (performance.now() - Math.max(since, this.#lastHadPeer) < sendTimeout) return;
+    const nobody = pattern === 'fanout' ? `No peer subscribed to ${name}` : 'No peer connected';
+    throw new HoldfastError('unavailable', `${nobody} at ${this.port.address} within ${sendTimeout} ms (sendTimeout)`);
+  }
+
+  /** A peer that refuses the handshake is connected for a moment, so it takes two looks to count. */
+  #wasConnected = false;
+
+  /** A publisher drops what nobody has subscribed to, and calls that a success. */
+  #hasAudience(name: string): boolean {
+    if (this.#settings.pattern !== 'fanout' || this.#subscribed.has(name)) return true;
+    for (const prefix of this.#subscribed) if (name.startsWith(prefix)) return true;
+    return false;
+  }
+
+  async #trackSubscriptions(socket: XPublisher): Promise<void> {
+    for await (const [event] of socket) {
+      if (event?.[0] === 1) this.#subscribed.add(event.toString('utf8', 1));
+      else if (event?.[0] === 0) this.#subscribed.delete(event.toString('utf8', 1));
+    }
+  }
+}
