@@ -6,7 +6,7 @@ export const open: Open = async ({ slots = 16 }, { amqpUrl, name }) => {
   const wait = `${name}.wait`;
   const back = { 'x-message-ttl': 1000, 'x-dead-letter-exchange': '', 'x-dead-letter-routing-key': name };
   const vhost = {
-    connection: { url: amqpUrl, socketOptions: { noDelay: true } },
+    connection: { url: amqpUrl, socketOptions: { noDelay: true, timeout: 10_000 } },
     queues: { [name]: { options: { arguments: { 'x-max-priority': 10 } } }, [wait]: { options: { arguments: back } } },
     publications: { work: { queue: name }, later: { queue: wait } },
     subscriptions: { work: { queue: name, prefetch: slots, closeTimeout: 100 } },

@@ -48,6 +48,8 @@ export interface Consumer {
   readonly exclusive: boolean;
   /** How many deliveries it wants in hand. This changes with the load, and is 0 while it is paused. */
   readonly window: number;
+  /** What to use in place of `window`, other than 0, where the backend lacks `followsWindow`. */
+  readonly fixedWindow: number;
   /** How many it has in hand. Deliver while this is below `window`. */
   readonly inHand: number;
   deliver(deliveries: readonly Delivery[]): void;
@@ -81,6 +83,8 @@ export interface Capabilities {
   readonly unique: boolean;
   /** It honours `Consumer.exclusive`. */
   readonly exclusive: boolean;
+  /** It follows `Consumer.window` as that changes, so a surplus that is handed back stays away. */
+  readonly followsWindow: boolean;
   /** It applies a queue's `messageTtl` itself. */
   readonly expiry: boolean;
   /** How many milliseconds after its time a deferral may take to be back in its queue. */

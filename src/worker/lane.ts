@@ -14,6 +14,9 @@ import { byUrgency, membersOf, type Task } from './task.ts';
 /** How often a lane checks that the jobs it read ahead are getting their turn. */
 const STALL_CHECK = 100;
 
+/** With a fixed window, how many jobs can wait for a key or a limit before those behind them are held up. */
+const FIXED_ROOM = 1000;
+
 type Halt = 'starting' | 'paused' | 'resting' | 'stopping';
 
 /**
@@ -23,6 +26,7 @@ type Halt = 'starting' | 'paused' | 'resting' | 'stopping';
 export class Lane implements Consumer {
   readonly queue: Queue;
   readonly exclusive: boolean;
+  readonly fixedWindow: number;
   subscription: Subscription | undefined;
 
   readonly #setup: Setup;
@@ -56,6 +60,8 @@ export class Lane implements Consumer {
     this.#executor = new Executor(setup, queue, handlers, this.#settler);
     this.#readAhead = new ReadAhead(queue.concurrency);
     this.#capacity = Math.max(...handlers.map(({ batch }) => (batch?.size ?? 1) * queue.concurrency));
+    const gated = handlers.some(({ key, rateLimit }) => key ?? rateLimit);
+    this.fixedWindow = queue.prefetch ?? 2 * this.#capacity + (gated ? FIXED_ROOM : 0);
     this.#rest = new Alarm(setup.clock, () => this.resume('resting'));
     const hooks = { ready: this.#enqueue, postpone: this.#postpone };
     for (const handler of handlers)
@@ -263,7 +269,7 @@ export class Lane implements Consumer {
       return;
     }
     this.#readAhead.stalled();
-    if (this.inHand <= this.window) return;
+    if (this.inHand <= this.window || !this.#setup.backend.capabilities.followsWindow) return;
     this.subscription?.refresh();
     const stays = (task: Task): boolean => task.key !== undefined || task.delivery.answer !== undefined;
     const ready = this.#ready.data.sort(byUrgency);

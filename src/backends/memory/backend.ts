@@ -19,7 +19,13 @@ import { type Entry, MemoryQueue } from './queue.ts';
 export class MemoryBackend implements Backend {
   readonly name = 'memory';
   readonly address = `memory:${randomUUID()}`;
-  readonly capabilities: Capabilities = { unique: true, exclusive: true, expiry: false, lateness: 0 };
+  readonly capabilities: Capabilities = {
+    unique: true,
+    exclusive: true,
+    followsWindow: true,
+    expiry: false,
+    lateness: 0,
+  };
   readonly clock: Clock;
   readonly #queues = new Map<string, MemoryQueue>();
   /** Each consumer, with the entries that it has in hand. */

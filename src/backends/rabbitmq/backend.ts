@@ -45,6 +45,8 @@ export class RabbitmqBackend implements Backend {
     this.capabilities = {
       unique: false,
       exclusive: true,
+      // A new prefetch takes a new consumer, and a quorum queue reorders what was on its way to the old one.
+      followsWindow: settings.queueType === 'classic',
       expiry: true,
       lateness: settings.deferGranularity + this.#outlet.holds.step + HOPS,
     };

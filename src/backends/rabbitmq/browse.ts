@@ -3,7 +3,7 @@ import type { ConsumeMessage } from 'amqplib';
 import type { Delivery } from '../../contract/index.ts';
 import { ignore, pending, within } from '../../support/async.ts';
 import { HoldfastError } from '../../support/errors.ts';
-import type { Connection } from './link.ts';
+import { type Connection, closeInOrder } from './link.ts';
 import type { Outlet } from './outlet.ts';
 import { toPacket } from './properties.ts';
 
@@ -29,6 +29,7 @@ export async function* browse(
   if (left === 0) return;
   const channel = await connection.channel();
   const arrived: ConsumeMessage[] = [];
+  const tags: string[] = [];
   let more = pending<boolean>();
   const receive = (message: ConsumeMessage | null): void => {
     if (message) arrived.push(message);
@@ -50,7 +51,7 @@ export async function* browse(
     await channel.prefetch(PAGE);
     while (left > 0) {
       // A consumer stops at a page of unacked messages, so each further page takes a further consumer.
-      if (arrived.length < Math.min(left, PAGE)) await channel.consume(source, receive);
+      if (arrived.length < Math.min(left, PAGE)) tags.push((await channel.consume(source, receive)).consumerTag);
       while (arrived.length < Math.min(left, PAGE)) {
         more = pending();
         if (!(await within(SILENCE, more.promise, () => false))) left = arrived.length;
@@ -62,7 +63,7 @@ export async function* browse(
     // A lost connection would otherwise pass for the end of the queue.
     await channel.checkQueue(source);
   } finally {
-    await channel.close().catch(ignore);
+    await closeInOrder(channel, tags, source);
   }
 }
 

@@ -21,6 +21,7 @@ export class Feed implements Subscription {
   readonly #stop = new AbortController();
   #inlet: Inlet | undefined;
   #unlock: (() => Promise<void>) | undefined;
+  #lastPaused = false;
   #running: Promise<void> | undefined;
 
   constructor(link: Link, outlet: Outlet, settings: Settings, consumer: Consumer) {
@@ -80,8 +81,7 @@ export class Feed implements Subscription {
     const lost = new AbortController();
     channel.on('error', (error) => lost.abort(error));
     channel.on('close', () => lost.abort(new Error('The channel was closed')));
-    const inlet = new Inlet(connection, channel, this.#consumer, this.#outlet);
-    inlet.paused = true;
+    const inlet = new Inlet(connection, channel, this.#consumer, this.#outlet, this.#settings.queueType === 'quorum');
     this.#inlet = inlet;
     const ended = AbortSignal.any([lost.signal, this.#stop.signal]);
     while (!ended.aborted) {
@@ -94,8 +94,6 @@ export class Feed implements Subscription {
     }
     lost.signal.throwIfAborted();
   }
-
-  #lastPaused = false;
 
   #pause(millis: number, signal: AbortSignal): Promise<void> {
     return sleep(millis, undefined, { signal }).catch(ignore);

@@ -1,7 +1,7 @@
 import type { Channel, ConsumeMessage } from 'amqplib';
 import type { Consumer, Delivery, Outgoing, Packet } from '../../contract/index.ts';
 import { ignore, oncePerTick } from '../../support/async.ts';
-import type { Connection } from './link.ts';
+import { type Connection, closeInOrder } from './link.ts';
 import type { Outlet } from './outlet.ts';
 import { toPacket } from './properties.ts';
 import { Tally } from './tally.ts';
@@ -48,13 +48,14 @@ class AmqpDelivery implements Delivery {
  * one has closed, settling its deliveries does nothing: the broker has requeued them.
  */
 export class Inlet {
-  paused = false;
+  paused = true;
   /** Brings the broker up to date at the end of this tick: acks, the prefetch, and what is handed back. */
   readonly refresh: () => void = oncePerTick(() => this.#flush());
   readonly #connection: Connection;
   readonly #channel: Channel;
   readonly #consumer: Consumer;
   readonly #outlet: Outlet;
+  readonly #fixed: boolean;
   /** In order of arrival, which is the order of their tags. */
   readonly #unsettled = new Set<AmqpDelivery>();
   readonly #clearing = new Set<Promise<void>>();
@@ -71,7 +72,8 @@ export class Inlet {
   #changedAt = 0;
   #redeliveredInARow = 0;
 
-  constructor(connection: Connection, channel: Channel, consumer: Consumer, outlet: Outlet) {
+  constructor(connection: Connection, channel: Channel, consumer: Consumer, outlet: Outlet, fixed: boolean) {
+    this.#fixed = fixed;
     this.#connection = connection;
     this.#channel = channel;
     this.#consumer = consumer;
@@ -96,7 +98,7 @@ export class Inlet {
     this.settle(delivery, 'ack');
   }
 
-  /** Closing the channel requeues, in order, everything that is not acked. */
+  /** Everything that is not acked goes back to the queue. */
   async close(): Promise<void> {
     this.#closing = true;
     await this.#changing;
@@ -104,7 +106,7 @@ export class Inlet {
     if (!this.#open) return;
     this.#ack();
     this.#open = false;
-    await this.#channel.close().catch(ignore);
+    await closeInOrder(this.#channel, this.#tag ? [this.#tag] : [], this.#consumer.queue.name);
   }
 
   #flush(): void {
@@ -123,8 +125,18 @@ export class Inlet {
       return;
     }
     // Only now, or the broker would send them straight back to the consumer that is being replaced.
-    for (const message of this.#toRequeue) this.#channel.nack(message, false, true);
+    if (!this.#requeuesTogether) for (const message of this.#toRequeue) this.#channel.nack(message, false, true);
+    else if (this.#unsettled.size > 0) return;
+    else {
+      this.#channel.nackAll(true);
+      this.refresh();
+    }
     this.#toRequeue = [];
+  }
+
+  /** A 3.x quorum queue keeps the order only within one nack, and that has to wait for the running jobs. */
+  get #requeuesTogether(): boolean {
+    return this.#fixed && this.#consumer.exclusive && this.#toRequeue.length > 0;
   }
 
   /** One cumulative ack covers all before the oldest that is still running. The rest do not wait for that one. */
@@ -145,8 +157,9 @@ export class Inlet {
   /** The window, in steps that double, because a new prefetch takes a new consumer. */
   #wantedPrefetch(): number {
     const { window } = this.#consumer;
-    if (this.paused || window === 0) return 0;
+    if (this.paused || window === 0 || this.#requeuesTogether) return 0;
     this.#base = Math.min(this.#base, window);
+    if (this.#fixed) return Math.min(this.#consumer.fixedWindow, MAX_PREFETCH);
     const wanted = Math.min(this.#base + Math.floor(2 ** Math.ceil(Math.log2(window - this.#base))), MAX_PREFETCH);
     const mayShrink = this.#toRequeue.length > 0 || performance.now() - this.#changedAt > SHRINK_EVERY;
     return mayShrink ? wanted : Math.max(wanted, this.#prefetch);
@@ -166,6 +179,7 @@ export class Inlet {
     if (!message) {
       // The queue was deleted, or its node went down. The channel stays open, so nothing else would notice.
       this.#consumer.report(new Error('RabbitMQ cancelled the consumer, so the queue is declared again'));
+      this.#tag = undefined;
       void this.close();
       return;
     }

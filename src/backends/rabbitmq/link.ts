@@ -17,6 +17,22 @@ export function codeOf(error: unknown): unknown {
   return (error as { code?: unknown } | undefined)?.code;
 }
 
+/**
+ * Closes a consuming channel. A quorum queue's channel holds acks back while it is busy and forgets them at a close,
+ * and 3.x then requeues in no order. So the rest is requeued by hand, between round trips to the queue.
+ */
+export async function closeInOrder(channel: Channel, consumerTags: readonly string[], queue: string): Promise<void> {
+  try {
+    for (const tag of consumerTags) await channel.cancel(tag);
+    await channel.checkQueue(queue);
+    channel.nackAll(true);
+    await channel.checkQueue(queue);
+    await channel.close();
+  } catch {
+    // The channel has closed already, and the broker has requeued what it held.
+  }
+}
+
 /** One connection, from its opening to its loss. */
 export class Connection {
   readonly model: ChannelModel;

@@ -56,6 +56,8 @@ export class Publisher {
   #open: { connection: Connection; channel: ConfirmChannel } | undefined;
   #bytesInFlight = 0;
   #lastConfirm = 0;
+  /** A slow declare must still let its messages go, or a short lease would never be met. `#renew` covers them. */
+  #justDeclared: string | undefined;
   #preparing = false;
   #closed = false;
 
@@ -118,9 +120,6 @@ export class Publisher {
     this.#bytesInFlight += flight.bytes;
     return true;
   }
-
-  /** A slow declare must still let its messages go, or a short lease would never be met. `#confirmed` covers them. */
-  #justDeclared: string | undefined;
 
   async #prepare(route: Route, call: Call): Promise<void> {
     this.#preparing = true;

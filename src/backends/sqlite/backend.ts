@@ -24,7 +24,13 @@ const PAGE = 1000;
 export class SqliteBackend implements Backend {
   readonly name = 'sqlite';
   readonly address: string;
-  readonly capabilities: Capabilities = { unique: true, exclusive: true, expiry: false, lateness: 1 };
+  readonly capabilities: Capabilities = {
+    unique: true,
+    exclusive: true,
+    followsWindow: true,
+    expiry: false,
+    lateness: 1,
+  };
   readonly #file: File;
   #closing: Promise<void> | undefined;
 

@@ -45,7 +45,13 @@ export class ZmqBackend implements Backend {
     this.#default = settings.store ? undefined : new DefaultStore(settings);
     // Connected workers share a queue's messages between them, and know nothing of each other.
     const exclusive = settings.binds || settings.pattern === 'fanout';
-    this.capabilities = { unique: false, exclusive, expiry: false, lateness: this.#store.capabilities.lateness };
+    this.capabilities = {
+      unique: false,
+      exclusive,
+      followsWindow: true,
+      expiry: false,
+      lateness: this.#store.capabilities.lateness,
+    };
   }
 
   /** A wildcard is given as loopback, which is where this machine reaches it. */

@@ -18,7 +18,8 @@ const TRY_AGAIN_AFTER = 1000;
 export class Outbox implements Consumer {
   readonly queue: QueueSpec;
   readonly exclusive = false;
-  window = 100;
+  readonly fixedWindow = 100;
+  window: number = this.fixedWindow;
   readonly #store: Backend;
   readonly #sender: Sender;
   readonly #sending = new Set<Promise<void>>();

@@ -30,6 +30,8 @@ export class Sender {
   #writing: Promise<void> | undefined;
   #peers = 0;
   #lastHadPeer = 0;
+  /** A peer that refuses the handshake is connected for a moment, so it takes two looks to count. */
+  #wasConnected = false;
 
   constructor(settings: Settings) {
     const { pattern, highWaterMark, sendTimeout } = settings;
@@ -115,9 +117,6 @@ export class Sender {
     const nobody = pattern === 'fanout' ? `No peer subscribed to ${name}` : 'No peer connected';
     throw new HoldfastError('unavailable', `${nobody} at ${this.port.address} within ${sendTimeout} ms (sendTimeout)`);
   }
-
-  /** A peer that refuses the handshake is connected for a moment, so it takes two looks to count. */
-  #wasConnected = false;
 
   /** A publisher drops what nobody has subscribed to, and calls that a success. */
   #hasAudience(name: string): boolean {

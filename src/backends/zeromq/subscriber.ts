@@ -57,6 +57,7 @@ export class Subscriber {
     return {
       queue: consumer.queue,
       exclusive: consumer.exclusive,
+      fixedWindow: consumer.fixedWindow,
       get window() {
         return Math.ceil(consumer.window * 1.25);
       },

@@ -99,8 +99,8 @@ export const orderCases: Case[] = [
       await scene.work(handle(job, (n) => ran.add(n).size > 300 && gate.passed));
       await scene.until(() => ran.size, 301);
       await scene.work(handle(job, (n) => ran.add(n)));
-      // A broker may leave one more job with the blocked worker.
-      await scene.until(() => ran.size >= 599, true);
+      // A broker may leave a job or two with the blocked worker.
+      await scene.until(() => ran.size >= 598, true);
     },
   },
 ];

@@ -1,0 +1,273 @@
+import { randomUUID } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { defineMessage, handle } from 'holdfast';
+import { rabbitmq } from 'holdfast/rabbitmq';
+import { expect, test } from 'vitest';
+import { needing, PYTHON, withoutPython } from '../support/needs.ts';
+import { node, start } from '../support/process.ts';
+import { jobOn, stage, upTo } from '../support/stage.ts';
+import { plainClient, url, withoutBroker } from './support.ts';
+
+needing(withoutBroker, 'queues and holds', () => {
+  test('the work, dead and expiring hold queues have the arguments that other programs declare', async () => {
+    const { producer } = stage(rabbitmq(url, { holds: 'expiring', deferGranularity: '10s' }));
+    const [job, flat] = [jobOn({ messageTtl: '1m' }), jobOn({ maxPriority: 0 })];
+    const q = job.queue.name;
+    await producer.enqueue(job, 1, { delay: 29_200 });
+    await producer.defer(job, 1, '11s');
+    await producer.enqueue(flat, 1);
+    const hold = (ttl) => ({
+      'x-message-ttl': ttl,
+      'x-dead-letter-exchange': '',
+      'x-dead-letter-routing-key': q,
+      'x-expires': 2 * ttl,
+    });
+    const channel = await (await plainClient()).channel();
+    const expected = [
+      [q, { 'x-max-priority': 10, 'x-message-ttl': 60_000 }, 0],
+      [`${q}.dead`, {}, 0],
+      [`${q}.deferred.30000`, hold(30_000), 1],
+      [`${q}.deferred.20000`, hold(20_000), 1],
+      [flat.queue.name, {}, 1],
+    ];
+    for (const [name, args, messageCount] of expected) {
+      await channel.checkQueue(name);
+      expect(await channel.assertQueue(name, { arguments: args })).toMatchObject({ messageCount });
+    }
+    await expect(producer.enqueue(job, 1, { delay: '30d' })).rejects.toThrow('too long for expiring holds');
+  });
+
+  test('a thousand different delays need only the ladder levels up to the longest', async () => {
+    const { producer, admin } = stage(rabbitmq(url));
+    const job = jobOn();
+    await Promise.all(
+      upTo(1000).map((n) => producer.enqueue(job, n, { runAt: new Date(Date.now() + 70_000 + n * 50) })),
+    );
+    const { length } = await plainClient();
+    expect([await length(`${job.queue.name}.hold.64000`), await length(`${job.queue.name}.hold.128000`)]).toEqual([
+      1000,
+      'missing',
+    ]);
+    await producer.enqueue(job, 1, { delay: '3650d' });
+    await expect.poll(() => admin.counts(job)).toEqual({ ready: 0, running: null, held: 1001, dead: 0 });
+  });
+
+  test('a delay of several bits passes through each of its levels, and is not early', async () => {
+    const { producer, work } = stage(rabbitmq(url, { retryGranularity: 1 }));
+    const job = jobOn();
+    const late = [];
+    await work(handle(job, (due) => late.push(Date.now() - due)));
+    for (const delay of [1375, 125, 250, 625, 875]) await producer.enqueue(job, Date.now() + delay, { delay });
+    await expect.poll(() => late.length).toBe(5);
+    expect(late.filter((by) => by < 0)).toEqual([]);
+  });
+
+  test('a name too long for its suffixes is refused at start-up', async () => {
+    const { work } = stage(rabbitmq(url));
+    await expect(work(handle(jobOn({ name: 'q'.repeat(240) }), () => {}))).rejects.toThrow('is too long');
+  });
+
+  test('a queue that is deleted is declared again, by a producer and by a worker', async () => {
+    const { producer, work } = stage(rabbitmq(url));
+    const job = jobOn();
+    const channel = await (await plainClient()).channel();
+    await producer.enqueue(job, 0);
+    await channel.deleteQueue(job.queue.name);
+    await Promise.all([producer.enqueue(job, 1), producer.enqueue(job, 2)]);
+    const ran = [];
+    await work(handle(job, (n) => ran.push(n)));
+    await expect.poll(() => ran).toEqual([1, 2]);
+    await channel.deleteQueue(job.queue.name);
+    await producer.enqueue(job, 3);
+    await expect.poll(() => ran).toEqual([1, 2, 3]);
+  });
+
+  test('a slow job does not delay the acks of the others', async () => {
+    const { producer, work, backend } = stage(rabbitmq(url));
+    const job = jobOn({ concurrency: 2, prefetch: 2 });
+    const ran = new Set();
+    await producer.enqueueMany(job, upTo(50));
+    const worker = await work(
+      handle(job, (n) => ran.add(n) && n === 0 && new Promise(() => {})),
+      { shutdownTimeout: 0 },
+    );
+    await expect.poll(() => ran.size).toBe(50);
+    await worker.stop();
+    expect(await backend.counts(job.queue.name)).toMatchObject({ ready: 1 });
+  });
+
+  test('what RabbitMQ cannot do is refused with a reason', async () => {
+    const { producer, admin } = stage(rabbitmq(url));
+    await expect(producer.enqueue(jobOn(), 1, { unique: 'key' })).rejects.toThrow('cannot keep jobs unique');
+    await expect(admin.cancel('q', 'id')).rejects.toMatchObject({ code: 'unsupported' });
+  });
+});
+
+needing(withoutBroker, 'old deployments', () => {
+  async function oldQueue(count) {
+    const job = jobOn({ concurrency: 1 });
+    const client = await plainClient();
+    const channel = await client.channel();
+    const fill = async (queue, numbers, options) => {
+      for (const payload of numbers) {
+        const envelope = {
+          job_id: randomUUID(),
+          job_type: 'work',
+          queue: job.queue.name,
+          attempt: 1,
+          enqueued_at_ms: 1,
+          payload,
+        };
+        channel.sendToQueue(queue, Buffer.from(JSON.stringify(envelope)), { persistent: true, ...options });
+      }
+      await channel.waitForConfirms();
+    };
+    await channel.assertQueue(job.queue.name);
+    await fill(job.queue.name, upTo(count));
+    return { job, q: job.queue.name, ...client, channel, fill, ...stage(rabbitmq(url)) };
+  }
+
+  async function drained({ job, work }, count) {
+    const ran = new Set();
+    await work(handle(job, (n) => ran.add(n)));
+    await expect.poll(() => ran.size).toBe(count);
+    return [...ran];
+  }
+
+  test('other arguments stop the start with both ways forward, and harm nothing else', async () => {
+    const { job, q, work, producer } = await oldQueue(1);
+    const other = jobOn();
+    const ran = [];
+    await work(handle(other, (n) => ran.push(n)));
+    const error = new RegExp(`${q} exists with another x-max-priority.*holdfast migrate.*maxPriority: 0`);
+    await expect(work(handle(job, () => {}))).rejects.toThrow(error);
+    const [refused, accepted] = await Promise.allSettled([producer.enqueue(job, 1), producer.enqueue(other, 'fine')]);
+    expect([refused.reason.message, accepted.status]).toEqual([expect.stringMatching(error), 'fulfilled']);
+    await work(handle(jobOn({ name: q, maxPriority: 0 }), (n) => ran.push(n)));
+    await expect.poll(() => ran.toSorted()).toEqual([0, 'fine']);
+  });
+
+  test('a migration keeps every job and the order, and empties q.retry', async () => {
+    const old = await oldQueue(1000);
+    const { job, q, admin, channel, fill, length } = old;
+    await channel.assertQueue(`${q}.retry`, { deadLetterExchange: '', deadLetterRoutingKey: q });
+    await fill(`${q}.retry`, [1000, 1001], { expiration: 600_000 });
+    const plan = await admin.planMigration(job.queue);
+    expect(plan).toEqual([
+      expect.stringContaining(`2 jobs of ${q}.retry`),
+      expect.stringContaining('x-max-priority, and keep its 1000 jobs'),
+    ]);
+    expect([await length(q), await length(`${q}.dead`)]).toEqual([1000, 'missing']);
+    await admin.migrate(job.queue);
+    expect([await length(`${q}.retry`), await length(`${q}.migrating`), await admin.planMigration(job.queue)]).toEqual([
+      'missing',
+      'missing',
+      [],
+    ]);
+    expect(await drained(old, 1002)).toEqual(upTo(1002));
+  });
+
+  test('a migration that is killed on the way out and on the way back can be resumed', async () => {
+    const old = await oldQueue(10_000);
+    const script = `import { createAdmin, defineQueues } from 'holdfast'; import { rabbitmq } from 'holdfast/rabbitmq';
+      await createAdmin({ backend: rabbitmq(process.env.URL) }).migrate(defineQueues({ q: { name: process.env.Q } }).q);`;
+    let most = 0;
+    for (const halfWay of [(sheltered) => sheltered > 3000, (sheltered) => most > 9000 && sheltered < 7000]) {
+      const migrating = node(['--input-type=module', '-e', script], { env: { URL: url, Q: old.q } });
+      await expect
+        .poll(async () => {
+          const sheltered = Number(await old.length(`${old.q}.migrating`)) || 0;
+          most = Math.max(most, sheltered);
+          return halfWay(sheltered);
+        })
+        .toBe(true);
+      await migrating.kill();
+      await sleep(200);
+    }
+    expect(await old.admin.migrate(old.job.queue)).toEqual([expect.stringContaining('Finish recreating')]);
+    expect(await drained(old, 10_000)).toEqual(upTo(10_000));
+  });
+
+  test('a migration refuses a queue that is in use, or that it could not delete safely', async () => {
+    const { job, q, admin, channel, fill } = await oldQueue(0);
+    const feeding = setInterval(() => fill(q, [1]), 50);
+    await expect(admin.migrate(job.queue).finally(() => clearInterval(feeding))).rejects.toThrow('Stop its producers');
+    await channel.consume(q, () => {});
+    await expect(admin.migrate(job.queue)).rejects.toThrow('Stop its workers first');
+    const replicated = jobOn();
+    await stage(rabbitmq(url, { queueType: 'quorum' })).producer.enqueue(replicated, 1);
+    await expect(admin.migrate(replicated.queue)).rejects.toThrow('is a quorum queue');
+  });
+});
+
+needing(withoutBroker || withoutPython('pika'), 'sharing queues with Python', () => {
+  async function pika(verb, ...args) {
+    const { code, stdout, stderr } = await start(PYTHON, ['test/fixtures/pika_peer.py', verb, url, ...args]).ended;
+    expect({ code, stderr }).toEqual({ code: 0, stderr: '' });
+    return stdout && JSON.parse(stdout);
+  }
+
+  test('Python reads the envelope and properties of a job', async () => {
+    const job = jobOn();
+    const id = await stage(rabbitmq(url)).producer.enqueue(
+      job,
+      { to: 'ü' },
+      { correlationId: 'order-17', priority: 3 },
+    );
+    const { body, ...properties } = await pika('take', job.queue.name);
+    const counters = { attempt: 1, enqueued_at_ms: expect.any(Number), deferrals: 0, priority: 3 };
+    expect(JSON.parse(body)).toEqual({
+      job_id: id,
+      job_type: 'work',
+      queue: job.queue.name,
+      ...counters,
+      correlation_id: 'order-17',
+      payload: { to: 'ü' },
+    });
+    const headers = { 'x-attempt': 1, 'x-deferrals': 0 };
+    expect(properties).toEqual({
+      content_type: 'application/json',
+      delivery_mode: 2,
+      message_id: id,
+      type: 'work',
+      priority: 3,
+      headers,
+    });
+  });
+
+  test("Python's old envelope is retried with its headers as they were, and Python reads its dead letter", async () => {
+    const job = jobOn({ retry: { maxAttempts: 2, backoff: 1 } });
+    const seen = [];
+    await stage(rabbitmq(url)).work(
+      handle(job, (payload, ctx) => seen.push([payload, ctx.deferrals, ctx.priority, ctx.headers]) && ctx.retry('no')),
+    );
+    const envelope = `{"job_id":"${randomUUID()}","job_type":"work","queue":"q","attempt":1,"enqueued_at_ms":1,"payload":9007199254740993}`;
+    await pika('send', job.queue.name, envelope, JSON.stringify({ headers: { 'X-Shard': 7 }, correlation_id: 'c' }));
+    const dead = await pika('take', `${job.queue.name}.dead`);
+    expect(seen).toEqual(upTo(2).map(() => [9007199254740993n, 0, 0, { 'x-shard': '7' }]));
+    expect(dead.body).toContain('"payload":9007199254740993');
+    expect(dead).toMatchObject({
+      correlation_id: 'c',
+      headers: { 'X-Shard': 7, 'x-death-reason': 'no', 'x-original-queue': job.queue.name, 'x-attempts': '2' },
+    });
+    expect(dead.headers).not.toHaveProperty('x-death');
+  });
+
+  test('messages go both ways, and one with huge headers is kept as a dead letter', async () => {
+    const [inbound, outbound] = upTo(2).map(() => defineMessage(`test.${randomUUID()}`));
+    const { producer, admin, work } = stage(rabbitmq(url));
+    await work(handle(inbound, ({ n }, ctx) => producer.enqueue(outbound, { n: n + ctx.attempt })));
+    await pika(
+      'send',
+      inbound.name,
+      '{"n":0}',
+      JSON.stringify({ headers: { huge: 'x'.repeat(100_000), small: 'kept' } }),
+    );
+    await pika('send', inbound.name, '{"n":10}', JSON.stringify({ headers: { 'x-ruststream-retry-count': 2 } }));
+    await expect.poll(() => admin.counts(outbound)).toMatchObject({ ready: 1 });
+    expect(await pika('take', outbound.name)).toMatchObject({ body: '{"n":13}' });
+    await expect
+      .poll(() => admin.dead(inbound))
+      .toMatchObject([{ cause: 'decode', payload: { n: 0 }, headers: { small: 'kept' } }]);
+  });
+});

@@ -1,0 +1,330 @@
+import { readdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { defineMessage, handle, raw } from 'holdfast';
+import { memory } from 'holdfast/memory';
+import { zmqFanout, zmqQueue, zmqRpc } from 'holdfast/zeromq';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { curveKeyPair, Dealer, Pull, Push } from 'zeromq';
+import { z } from 'zod';
+import { freePort } from '../support/ports.ts';
+import { node } from '../support/process.ts';
+import { scratchDir, scratchFile } from '../support/scratch.ts';
+import { stage, upTo } from '../support/stage.ts';
+
+const ANY_PORT = 'tcp://127.0.0.1:0';
+const jobs = defineMessage('jobs', { retry: { backoff: 10 } });
+const end = (create, options) => stage(create({ store: memory(), ...options }));
+
+async function pair(create, handlers, bindOptions, connectOptions) {
+  const server = end(create, { bind: ANY_PORT, ...bindOptions });
+  const worker = await server.work(handlers);
+  return { ...server, worker, client: end(create, { connect: server.backend.address, ...connectOptions }) };
+}
+
+function bare(Kind, address) {
+  const socket = new Kind({ linger: 0 });
+  onTestFinished(() => socket.close());
+  if (address) socket.connect(address);
+  return socket;
+}
+
+describe('frames', () => {
+  test('a message is three frames, and a forwarded copy adds only its count', async () => {
+    const pull = bare(Pull);
+    await pull.bind(ANY_PORT);
+    const out = end(zmqQueue, { connect: pull.lastEndpoint });
+    await out.producer.enqueue(jobs, { id: 7 });
+    expect((await pull.receive()).map(String)).toEqual(['jobs', '', '{"id":7}']);
+    const { client } = await pair(
+      zmqQueue,
+      handle(jobs, (_, ctx) => ctx.retry(), { outRetry: { backend: out.backend } }),
+    );
+    await client.producer.enqueue(jobs, { id: 7 }, { headers: { 'X-Tenant': 'acme' } });
+    expect((await pull.receive()).map(String)).toEqual([
+      'jobs',
+      'x-tenant: acme\nx-ruststream-retry-count: 1',
+      '{"id":7}',
+    ]);
+  });
+
+  test('a reader is lenient, and what is malformed becomes a dead letter with its frames', async () => {
+    const seen = [];
+    const { backend, admin } = await pair(
+      zmqQueue,
+      handle(jobs, (n, ctx) => seen.push([n, ctx.name, ctx.attempt, ctx.headers])),
+    );
+    const push = bare(Push, backend.address);
+    const messages = [
+      ['1'],
+      ['other', '2'],
+      ['a', 'b', 'c', 'd'],
+      ['jobs', 'no colon', '0'],
+      ['jobs', Buffer.of(0x61, 0x3a, 0xff), '0'],
+      ['jobs', '', '{'],
+      ['jobs', '\r\n A : 1\r\na: x:y\r\n__proto__: p\nx-ruststream-retry-count: 3x', '3'],
+    ];
+    for (const frames of messages) await push.send(frames);
+    const headers = JSON.parse('{"a":"x:y","__proto__":"p","x-ruststream-retry-count":"3x"}');
+    await expect
+      .poll(() => seen)
+      .toEqual([
+        [1, 'jobs', 1, {}],
+        [2, 'other', 1, {}],
+        [3, 'jobs', 1, headers],
+      ]);
+    await expect.poll(async () => (await admin.dead(jobs)).map(({ cause }) => cause)).toEqual(Array(4).fill('decode'));
+    expect((await admin.dead(jobs))[0]).toMatchObject({
+      body: Buffer.from('abcd'),
+      headers: { 'x-holdfast-frames': '1,1,1,1' },
+    });
+  });
+
+  test('several handlers are chosen by name, over ipc too, and an unknown name is kept', async () => {
+    const seen = [];
+    const [a, b] = ['a', 'b'].map((name) => defineMessage(name));
+    const handlers = [a, b].map((message) => handle(message, (n) => seen.push(message.name + n)));
+    const { client, admin } = await pair(zmqQueue, handlers, { bind: `ipc://${scratchFile('jobs.sock')}` });
+    for (const [n, message] of [b, jobs, a].entries()) await client.producer.enqueue(message, n);
+    await expect.poll(() => seen).toEqual(['b0', 'a2']);
+    await expect.poll(() => admin.dead(a)).toMatchObject([{ cause: 'no-handler', name: 'jobs', payload: 1 }]);
+  });
+
+  test('an oversized message is refused by a holdfast sender, and from another one stops nothing', async () => {
+    const seen = [];
+    const small = { maxFrameBytes: 1000 };
+    const { client, backend } = await pair(
+      zmqQueue,
+      handle(jobs, (n) => seen.push(n)),
+      small,
+      small,
+    );
+    await expect(client.producer.enqueue(jobs, 'x'.repeat(2000))).rejects.toThrow('maxFrameBytes');
+    await bare(Push, backend.address).send(['jobs', '', JSON.stringify('x'.repeat(2000))]);
+    await sleep(100);
+    await client.producer.enqueue(jobs, 1);
+    await expect.poll(() => seen).toEqual([1]);
+  });
+});
+
+describe('the store', () => {
+  test('is not written to for a message that succeeds', async () => {
+    const store = memory();
+    const publish = vi.spyOn(store, 'publish');
+    let done = 0;
+    const { client } = await pair(
+      zmqQueue,
+      handle(jobs, () => done++),
+      { store },
+    );
+    await client.producer.enqueueMany(jobs, upTo(2000));
+    await expect.poll(() => done).toBe(2000);
+    expect(publish).not.toHaveBeenCalled();
+  });
+
+  test('takes everything that was received and not handled at a graceful stop', async () => {
+    const seen = new Set();
+    const { client, worker, admin } = await pair(
+      zmqQueue,
+      handle(jobs, (n) => sleep(seen.add(n).size < 40 ? 100 : 0)),
+    );
+    await client.producer.enqueueMany(jobs, upTo(5000));
+    await worker.stop();
+    expect((await admin.counts(jobs)).ready).toBe(5000 - seen.size);
+    await worker.start();
+    await expect.poll(() => seen.size).toBe(5000);
+  });
+
+  test('keeps a delayed send for the next sender', async () => {
+    const seen = [];
+    const store = memory();
+    const { client, backend } = await pair(
+      zmqQueue,
+      handle(jobs, (n, ctx) => seen.push([n, ctx.headers])),
+      {},
+      { store },
+    );
+    await client.producer.enqueue(jobs, 1, { delay: 300 });
+    await client.backend.close();
+    await end(zmqQueue, { connect: backend.address, store }).backend.open();
+    await expect.poll(() => seen).toEqual([[1, {}]]);
+  });
+
+  test('by default is a file for each fan-out subscriber, so a copy returns only to the one that failed', async () => {
+    const cwd = vi.spyOn(process, 'cwd').mockReturnValue(scratchDir());
+    onTestFinished(() => cwd.mockRestore());
+    const publisher = end(zmqFanout, { bind: ANY_PORT });
+    const connect = await publisher.backend.open();
+    const seen = [[], []];
+    for (const [index, own] of seen.entries()) {
+      const run = (n, ctx) =>
+        own.push(`${ctx.name} ${n} ${ctx.attempt}`) && n === 1 && index === 0 && ctx.attempt < 3 && ctx.retryAfter(10);
+      await stage(zmqFanout({ connect })).work(handle(defineMessage('orders'), run));
+    }
+    const created = defineMessage('orders.created');
+    await expect
+      .poll(() => publisher.producer.enqueue(created, 0).then(() => seen.every((own) => own.length > 0)))
+      .toBe(true);
+    await publisher.producer.enqueue(created, 1);
+    const ofTheJob = () => seen.map((own) => own.filter((line) => line.includes(' 1 ')));
+    await expect
+      .poll(ofTheJob)
+      .toEqual([[1, 2, 3].map((attempt) => `orders.created 1 ${attempt}`), ['orders.created 1 1']]);
+    expect(readdirSync(join(process.cwd(), '.holdfast')).filter((name) => name.endsWith('.db'))).toHaveLength(2);
+  });
+});
+
+describe('start-up refuses', () => {
+  test('a dead-letter destination that feeds back, or cannot work', async () => {
+    const bind = `tcp://127.0.0.1:${await freePort()}`;
+    const other = handle(defineMessage('other'), () => {});
+    const starting = (create, deadLetter, ...more) =>
+      end(create, { bind }).work([handle(jobs, () => {}, { deadLetter }), ...more]);
+    await expect(starting(zmqQueue, { to: 'dead' })).rejects.toThrow('would feed back');
+    await expect(starting(zmqQueue, { to: 'dead', backend: end(zmqQueue, { connect: bind }).backend })).rejects.toThrow(
+      'would feed back',
+    );
+    await expect(starting(zmqFanout, { to: 'jobs.dead' })).rejects.toThrow('would feed back');
+    await expect(starting(zmqQueue, { to: 'dead' }, other)).rejects.toThrow('cannot send dead from the receiving end');
+  });
+
+  test('keys among connected workers, which cannot hold', async () => {
+    const starting = end(zmqQueue, { connect: `tcp://127.0.0.1:${await freePort()}` }).work(
+      handle(jobs, () => {}, { key: String }),
+    );
+    await expect(starting).rejects.toThrow('exclusive: false');
+  });
+
+  test('listening beyond loopback without CURVE or an opt-out', () => {
+    for (const bind of ['tcp://*:5555', 'tcp://0.0.0.0:5555', 'tcp://127.0.0.1.example.com:5555']) {
+      expect(() => zmqQueue({ bind })).toThrow(/curve.*insecure: true.*RustStream/);
+      expect(() => zmqQueue({ bind, insecure: true })).not.toThrow();
+    }
+    expect(() => zmqQueue({ bind: ANY_PORT, curve: { secretKey: 'hunter2', clients: [] } })).toThrow(
+      /40 Z85 characters$/,
+    );
+  });
+});
+
+describe('peers', () => {
+  test.each([zmqQueue, zmqFanout, zmqRpc])('with none, an enqueue fails after its wait (%#)', async (create) => {
+    const { producer } = end(create, { connect: `tcp://127.0.0.1:${await freePort()}`, sendTimeout: 200 });
+    await expect(producer.enqueue(jobs, 1)).rejects.toThrow(/No peer .* within 200 ms/);
+  });
+
+  test('with none, close rejects the enqueue and the process exits', async () => {
+    const script = `import { createProducer, defineMessage } from 'holdfast'; import { zmqQueue } from 'holdfast/zeromq';
+      const backend = zmqQueue({ bind: '${ANY_PORT}', sendTimeout: '1h' });
+      createProducer({ backend }).enqueue(defineMessage('jobs'), 1).catch(({ code }) => console.log(code));
+      setTimeout(() => backend.close(), 100);`;
+    expect(await node(['--input-type=module', '-e', script]).ended).toMatchObject({ code: 0, stdout: 'closed\n' });
+  });
+
+  test('what a process sent just before it closed and exited arrives', async () => {
+    let done = 0;
+    const { backend } = await pair(
+      zmqQueue,
+      handle(jobs, () => done++),
+    );
+    const script = `import { createProducer, defineMessage } from 'holdfast'; import { zmqQueue } from 'holdfast/zeromq';
+      const backend = zmqQueue({ connect: '${backend.address}' });
+      await createProducer({ backend }).enqueueMany(defineMessage('jobs'), Array(5000).fill('x'.repeat(5000)));
+      await backend.close();`;
+    expect(await node(['--input-type=module', '-e', script]).ended).toMatchObject({ code: 0 });
+    await expect.poll(() => done).toBe(5000);
+  });
+
+  test.each([zmqQueue, zmqFanout])(
+    'a slow worker holds the sender back for longer than that wait, and loses nothing (%#)',
+    async (create) => {
+      const bytes = defineMessage('bytes', { codec: raw });
+      let done = 0;
+      const limits = { highWaterMark: 10, sendTimeout: 300 };
+      const { client, worker } = await pair(
+        create,
+        handle(bytes, () => done++),
+        limits,
+        limits,
+      );
+      worker.pause();
+      const sending = client.producer.enqueueMany(bytes, Array(500).fill(Buffer.alloc(100_000)));
+      expect(await Promise.race([sending, sleep(1000, 'held back')])).toBe('held back');
+      worker.resume();
+      await sending;
+      await expect.poll(() => done).toBe(500);
+    },
+  );
+
+  test('either side can restart', async () => {
+    const seen = [];
+    const { client, worker, backend } = await pair(
+      zmqQueue,
+      handle(jobs, (n) => seen.push(n)),
+    );
+    await client.producer.enqueue(jobs, 1);
+    await worker.stop();
+    await sleep(50);
+    const waiting = client.producer.enqueue(jobs, 2);
+    await worker.start();
+    await waiting;
+    await client.backend.close();
+    await end(zmqQueue, { connect: backend.address }).producer.enqueue(jobs, 3);
+    await expect.poll(() => seen.toSorted()).toEqual([1, 2, 3]);
+  });
+
+  test('CURVE admits the listed clients only', async () => {
+    const [server, friend, stranger] = upTo(3).map(() => curveKeyPair());
+    const seen = [];
+    const curve = { secretKey: server.secretKey, clients: [friend.publicKey] };
+    const keysOf = (own) => ({ curve: { serverKey: server.publicKey, ...own } });
+    const { client, backend } = await pair(
+      zmqQueue,
+      handle(jobs, (who) => seen.push(who)),
+      { curve },
+      keysOf(friend),
+    );
+    for (const options of [keysOf(stranger), {}]) {
+      const { producer } = end(zmqQueue, { connect: backend.address, sendTimeout: 400, ...options });
+      await expect(producer.enqueue(jobs, 'stranger')).rejects.toThrow('No peer');
+    }
+    await client.producer.enqueue(jobs, 'friend');
+    await expect.poll(() => seen).toEqual(['friend']);
+  });
+});
+
+describe('requests', () => {
+  const double = defineMessage('double', { schema: z.number(), reply: z.number(), concurrency: 500 });
+  const answers = { '-1': () => Promise.reject(new Error('no\nluck')), '-2': () => 'text', '-3': () => sleep(500, 0) };
+  const handler = handle(double, (n) => answers[n]?.() ?? sleep(n % 7, n * 2));
+
+  test('thousands in flight each get their own reply', async () => {
+    const { client } = await pair(zmqRpc, handler);
+    expect(await Promise.all(upTo(5000).map((n) => client.producer.request(double, n)))).toEqual(
+      upTo(5000).map((n) => n * 2),
+    );
+  });
+
+  test('a failure, a bad reply, a bad request and a timeout are errors', async () => {
+    const { producer } = (await pair(zmqRpc, handler)).client;
+    await expect(producer.request(double, -1)).rejects.toMatchObject({
+      code: 'request-failed',
+      message: 'The handler of double failed: no\\nluck',
+    });
+    await expect(producer.request(double, -2)).rejects.toThrow('its reply is not valid');
+    await expect(producer.request(defineMessage('double', { reply: z.number() }), 'one')).rejects.toThrow(
+      'expected number',
+    );
+    await expect(producer.request(defineMessage('double', { reply: z.string() }), 1)).rejects.toThrow(
+      'The reply to double is not valid',
+    );
+    await expect(producer.request(double, -3, { timeout: 50 })).rejects.toMatchObject({ code: 'timeout' });
+    await expect(end(zmqQueue, { bind: ANY_PORT }).producer.request(double, 1)).rejects.toThrow('need zmqRpc');
+  });
+
+  test("another program's request is answered in its frames, and never with an error", async () => {
+    const dealer = bare(Dealer, (await pair(zmqRpc, handler)).backend.address);
+    await dealer.send(['double', 'correlation-id: a', '-1']);
+    await dealer.send(['double', 'correlation-id: b', '20']);
+    expect((await dealer.receive()).map(String)).toEqual(['reply', 'correlation-id: b', '40']);
+  });
+});
