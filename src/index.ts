@@ -20,6 +20,7 @@ export type { ExponentialBackoff, RetryOptions } from './definitions/retry.ts';
 export { type Schedule, type ScheduleInfo, type ScheduleOptions, schedule } from './definitions/schedule.ts';
 export { type Schema, unchecked } from './definitions/schema.ts';
 export type { DeadLetter, DeathCause } from './formats/dead-letter.ts';
+export { parseJson, stringifyJson } from './formats/json.ts';
 export { RETRY_COUNT_HEADER } from './formats/message.ts';
 export type { HeldJob, JobInfo } from './formats/summary.ts';
 export type { EnqueueManyOptions, EnqueueOptions, SendOptions } from './producer/draft.ts';

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Dealer, Pull, Push, Router, Subscriber, XPublisher } from 'zeromq';
 import type { Open, Payload } from '../system.ts';
 
@@ -5,9 +6,14 @@ import type { Open, Payload } from '../system.ts';
 function writerFor(socket: {
   send(frames: (string | Buffer)[]): Promise<void>;
 }): (frames: (string | Buffer)[]) => Promise<void> {
+  // A full publisher that may not drop refuses at once, and does not wait like the others.
+  const send = (frames: (string | Buffer)[]): Promise<void> =>
+    socket instanceof XPublisher
+      ? socket.send(frames).catch(() => sleep(1).then(() => send(frames)))
+      : socket.send(frames);
   let last = Promise.resolve();
   return (frames) => {
-    last = last.then(() => socket.send(frames));
+    last = last.then(() => send(frames));
     return last;
   };
 }

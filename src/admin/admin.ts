@@ -79,7 +79,14 @@ export function createAdmin(options: { backend: Backend }): Admin {
           const { cause, reason: exact, diedAt } = readDeath(packet);
           const reason = withoutNumbers(exact);
           const key = `${packet.name}\n${cause}\n${reason}`;
-          const group = groups.get(key) ?? { name: packet.name, cause, reason, count: 0, lastDiedAt: diedAt };
+          const group = groups.get(key) ?? {
+            name: packet.name,
+            cause,
+            reason,
+            example: exact,
+            count: 0,
+            lastDiedAt: diedAt,
+          };
           if (group.count++ === 0 && groups.size < MAX_GROUPS) groups.set(key, group);
           if (diedAt > group.lastDiedAt) group.lastDiedAt = diedAt;
         }

@@ -6,7 +6,7 @@ export const filterRules = {
   ids: opt.listOf(opt.text),
   name: opt.text,
   cause: opt.oneOf(...DEATH_CAUSES),
-  reason: opt.text,
+  reason: opt.either(opt.text, opt.oneOf('')),
   olderThan: opt.delay,
   newerThan: opt.delay,
 };
@@ -25,6 +25,6 @@ export function matcherFor(filter: opt.Options<typeof filterRules>, now: number)
     const death = readDeath(packet);
     const age = now - death.diedAt.getTime();
     if ((cause !== undefined && death.cause !== cause) || age < olderThan || age > newerThan) return false;
-    return reason === undefined || death.reason.startsWith(reason) || withoutNumbers(death.reason).startsWith(reason);
+    return reason === undefined || death.reason === reason || withoutNumbers(death.reason) === reason;
   };
 }

@@ -12,7 +12,7 @@ export interface DeadFilter {
   /** The job's or message's name. */
   name?: string;
   cause?: DeathCause;
-  /** The start of the reason, in which `#` stands for any number. A group's `reason` selects that group. */
+  /** The whole reason, or the `reason` of a group. */
   reason?: string;
   /** By the time of death. */
   olderThan?: Duration;
@@ -25,6 +25,8 @@ export interface DeadGroup {
   readonly cause: DeathCause;
   /** With every number replaced by `#`, so that reasons which differ only in an id or a time fall together. */
   readonly reason: string;
+  /** One of the reasons as it is. */
+  readonly example: string;
   readonly count: number;
   readonly lastDiedAt: Date;
 }

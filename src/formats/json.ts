@@ -15,7 +15,7 @@ export function isUnsafeInteger(value: number): boolean {
 }
 
 /** Like JSON.parse, but with a depth limit, and an integer outside the safe range of a double becomes a bigint. */
-export function parseJson(text: string, maxDepth: number): unknown {
+export function parseJson(text: string, maxDepth = 64): unknown {
   const long = scan(text, maxDepth);
   // Parsed first in any case: marking could turn invalid text into valid text.
   const value = JSON.parse(text);

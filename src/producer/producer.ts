@@ -201,5 +201,6 @@ function refusePayload({ name }: Definition, cause: unknown, index: number | und
   const known = cause instanceof HoldfastError;
   throw new HoldfastError(known ? cause.code : 'invalid-payload', `Cannot enqueue ${which}: ${reasonOf(cause)}`, {
     cause,
+    item: index,
   });
 }

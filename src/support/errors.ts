@@ -24,10 +24,13 @@ export type ErrorCode =
 export class HoldfastError extends Error {
   override readonly name = 'HoldfastError';
   readonly code: ErrorCode;
+  /** When `enqueueMany` refuses a payload: its position, from 0. */
+  declare readonly item?: number;
 
-  constructor(code: ErrorCode, message: string, options?: ErrorOptions) {
+  constructor(code: ErrorCode, message: string, options?: ErrorOptions & { item?: number | undefined }) {
     super(message, options);
     this.code = code;
+    if (options?.item !== undefined) this.item = options.item;
   }
 }
 

@@ -32,6 +32,8 @@ export interface Context {
   readonly headers: Headers;
   /** Aborts when the handler times out, or is still running at the end of `shutdownTimeout`. */
   readonly signal: AbortSignal;
+  /** What has been recorded so far, for middleware to see. A throw is recorded after the middleware has ended. */
+  readonly outcome: { readonly kind: 'retry' | 'defer' | 'fail' | 'drop'; readonly reason: string } | undefined;
 
   /** Tries again after the policy's backoff. Spends an attempt. */
   readonly retry: (reason?: string) => Recorded;
@@ -82,6 +84,10 @@ export class TaskContext implements Context {
 
   get signal(): AbortSignal {
     return this.#task.signal;
+  }
+
+  get outcome(): Context['outcome'] {
+    return this.#task.outcome;
   }
 
   get retry(): Context['retry'] {

@@ -50,7 +50,7 @@ export class ZmqBackend implements Backend {
       exclusive,
       followsWindow: true,
       expiry: false,
-      lateness: this.#store.capabilities.lateness,
+      lateness: this.store.capabilities.lateness,
     };
   }
 
@@ -76,7 +76,7 @@ export class ZmqBackend implements Backend {
     signal?: AbortSignal,
   ): Promise<readonly string[] | undefined> {
     try {
-      if (this.#receiver) return this.#store.publish(this.#ownQueue(queue), packets, signal);
+      if (this.#receiver) return this.store.publish(this.#ownQueue(queue), packets, signal);
       const { sender, outbox, requests } = this.#sender();
       if (requests) packets = packets.map(asOneWay);
       const now = Date.now();
@@ -105,7 +105,7 @@ export class ZmqBackend implements Backend {
       throw unsupported(this, 'feed two workers from one socket. Give one worker all the handlers');
     // After a restart it takes the same port again, which matters if that was chosen by the system.
     const endpoint = this.#receiver?.port.address ?? this.#settings.endpoint;
-    this.#receiver = new Receiver({ ...this.#settings, endpoint }, consumers, this.#store);
+    this.#receiver = new Receiver({ ...this.#settings, endpoint }, consumers, this.store);
     return this.#receiver.start();
   }
 
@@ -125,50 +125,50 @@ export class ZmqBackend implements Backend {
   }
 
   counts(queue: string): Promise<Counts> {
-    return this.#store.counts(queue);
+    return this.store.counts(queue);
   }
 
   browseDead(queue: string): AsyncIterable<readonly Delivery[]> {
-    return this.#store.browseDead(queue);
+    return this.store.browseDead(queue);
   }
 
   isPaused(queue: string): Promise<boolean> {
-    return this.#store.isPaused(queue);
+    return this.store.isPaused(queue);
   }
 
   setPaused(queue: string, paused: boolean): Promise<void> {
-    return this.#store.setPaused(queue, paused);
+    return this.store.setPaused(queue, paused);
   }
 
   async listQueues(): Promise<string[]> {
-    return this.#store.listQueues?.() ?? this.#lacks('list its queues');
+    return this.store.listQueues?.() ?? this.#lacks('list its queues');
   }
 
   async listHeld(queue: string, limit: number): Promise<Packet[]> {
-    return this.#store.listHeld?.(queue, limit) ?? this.#lacks('list held jobs');
+    return this.store.listHeld?.(queue, limit) ?? this.#lacks('list held jobs');
   }
 
   async cancel(queue: string, id: string): Promise<boolean> {
-    return this.#store.cancel?.(queue, id) ?? this.#lacks('find a job by its id');
+    return this.store.cancel?.(queue, id) ?? this.#lacks('find a job by its id');
   }
 
   async release(queue: string, id: string): Promise<boolean> {
-    return this.#store.release?.(queue, id) ?? this.#lacks('find a job by its id');
+    return this.store.release?.(queue, id) ?? this.#lacks('find a job by its id');
   }
 
-  get #store(): Backend {
+  get store(): Backend {
     return this.#settings.store ?? (this.#default as DefaultStore).backend;
   }
 
   #lacks(what: string): never {
-    throw unsupported(this.#store, what);
+    throw unsupported(this.store, what);
   }
 
   #sender(): Sending {
     if (this.#closing) throw closedError(this.name);
     if (this.#sending) return this.#sending;
     const sender = new Sender(this.#settings);
-    const outbox = new Outbox(this.#settings.endpoint, this.#store, sender);
+    const outbox = new Outbox(this.#settings.endpoint, this.store, sender);
     this.#sending = { sender, outbox, requests: this.#settings.pattern === 'rpc' ? new Requests(sender) : undefined };
     sender.opened.then(
       () => outbox.resume().catch(ignore),

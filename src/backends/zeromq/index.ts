@@ -7,6 +7,8 @@ export type { BindOptions, ConnectOptions, ZmqOptions } from './settings.ts';
 export interface Zmq extends Backend {
   /** The endpoint. Once the worker has started or `open()` has resolved, it has the port that the system chose. */
   readonly address: string;
+  /** Where copies and dead letters wait. What is enqueued on it reaches the worker without passing the socket. */
+  readonly store: Backend;
   /** Opens the sending socket ahead of the first enqueue, and resolves with its address. */
   open(): Promise<string>;
 }

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Context, Reply, type Socket } from 'zeromq';
 import { ignore } from '../../support/async.ts';
 import { HoldfastError, reasonOf } from '../../support/errors.ts';
@@ -55,7 +56,8 @@ export class Port<S extends Socket> {
       await this.#zap?.bind('inproc://zeromq.zap.01');
       if (this.#zap) admit(this.#zap, curve?.clients ?? []).catch(ignore);
       if (!binds) return this.socket.connect(endpoint);
-      await this.socket.bind(endpoint);
+      // libzmq frees a port a moment after its socket has closed, which a quick restart can run into.
+      await this.socket.bind(endpoint).catch(() => sleep(100).then(() => this.socket.bind(endpoint)));
       this.address = this.socket.lastEndpoint ?? endpoint;
     } catch (cause) {
       this.close();

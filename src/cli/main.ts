@@ -1,0 +1,24 @@
+#!/usr/bin/env node
+import { CommanderError } from 'commander';
+import { reasonOf } from '../support/errors.ts';
+import { note, UsageError } from './output.ts';
+import { createProgram } from './program.ts';
+import { closeAll } from './target.ts';
+
+function exitCodeFor(error: unknown): number {
+  // Commander has said what was wrong already.
+  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
+  if (process.env.HOLDFAST_DEBUG) console.error(error);
+  else note(`holdfast: ${reasonOf(error)}`);
+  return error instanceof UsageError || (error as { code?: string })?.code === 'invalid-option' ? 2 : 1;
+}
+
+// A reader such as `head` may close the pipe early.
+process.stdout.on('error', () => process.exit());
+
+const code = await createProgram()
+  .parseAsync()
+  .then(() => 0, exitCodeFor);
+await closeAll();
+// The app may have left handles of its own open, so the process is ended, once its output is written.
+process.stdout.write('', () => process.exit(code));

@@ -1,0 +1,51 @@
+import { stringifyJson } from '../index.ts';
+import { printable } from '../support/text.ts';
+
+/** A mistake in how the command was called. It exits with 2. */
+export class UsageError extends Error {}
+
+export interface JsonFlag {
+  json?: boolean;
+}
+
+/** Jobs hold other people's text, so nothing reaches the terminal with its control characters. */
+export function say(...lines: string[]): void {
+  for (const line of lines) console.log(printable(line));
+}
+
+/** For what is not the result: progress, questions and errors. */
+export function note(line: string): void {
+  console.error(printable(line));
+}
+
+export function report({ json }: JsonFlag, data: unknown, forPeople: () => string[]): void {
+  // JSON leaves a few control characters as they are, and takes the same escapes for them.
+  say(...(json ? [stringifyJson(data)] : forPeople()));
+}
+
+/** Numbers are set to the right. `null` is a count that the backend does not tell. */
+export function table(headings: string[], rows: (string | number | null)[][]): string[] {
+  const cells = [headings, ...rows].map((row) => row.map((cell) => printable(cell?.toLocaleString('en') ?? '-')));
+  const widths = headings.map((_, column) =>
+    cells.reduce((widest, row) => Math.max(widest, row[column]?.length ?? 0), 0),
+  );
+  const pad = (cell: string, column: number): string =>
+    typeof rows[0]?.[column] === 'string'
+      ? cell.padEnd(widths[column] as number)
+      : cell.padStart(widths[column] as number);
+  return cells.map((row) => row.map(pad).join('  ').trimEnd());
+}
+
+export function plural(count: number, noun: string): string {
+  return `${count.toLocaleString('en')} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+export async function confirm(question: string, yes: boolean | undefined): Promise<void> {
+  if (yes) return;
+  if (!process.stdin.isTTY)
+    throw new UsageError(`${question} There is no terminal to ask on, so add --yes to go ahead`);
+  const { createInterface } = await import('node:readline/promises');
+  const terminal = createInterface({ input: process.stdin, output: process.stderr });
+  const answer = await terminal.question(`${printable(question)} [y/N] `).finally(() => terminal.close());
+  if (!/^y(es)?$/i.test(answer.trim())) throw new Error('Nothing was changed');
+}

@@ -1,0 +1,78 @@
+// What the dashboard's server sends to its page. Times are in milliseconds since the epoch.
+
+export interface CountsView {
+  ready: number;
+  running: number | null;
+  held: number | null;
+  dead: number;
+}
+
+export interface QueueView {
+  /** Tells apart two queues of the same name on different backends. */
+  key: string;
+  name: string;
+  backend: string;
+  paused: boolean;
+  /** Absent if the backend did not answer. `error` then says why. */
+  counts?: CountsView;
+  error?: string;
+}
+
+export interface Overview {
+  readOnly: boolean;
+  queues: QueueView[];
+}
+
+export interface GroupView {
+  name: string;
+  cause: string;
+  reason: string;
+  example: string;
+  count: number;
+  lastDiedAt: number;
+}
+
+export interface JobView {
+  id: string;
+  name: string;
+  attempt: number;
+  deferrals: number;
+  enqueuedAt: number;
+  payload: string;
+  headers: string;
+}
+
+export interface DeadView extends JobView {
+  cause: string;
+  reason: string;
+  stack: string | undefined;
+  diedAt: number;
+}
+
+export interface HeldView extends JobView {
+  dueAt: number;
+}
+
+export interface ScheduleView {
+  job: string;
+  cron: string;
+  timezone: string;
+  nextAt: number;
+}
+
+/** `null` where the backend cannot list them. */
+export interface Upcoming {
+  held: HeldView[] | null;
+  schedules: ScheduleView[] | null;
+}
+
+export interface Reads {
+  overview: Overview;
+  groups: GroupView[];
+  dead: DeadView[];
+  upcoming: Upcoming;
+}
+
+export type Write = 'redrive' | 'purge' | 'pause' | 'resume';
+
+export const PAGE_SIZE = 25;

@@ -1,0 +1,2 @@
+export { metrics } from './metrics.ts';
+export { type Tracing, tracing } from './tracing.ts';
