@@ -3,7 +3,7 @@ import type { ConsumeMessage } from 'amqplib';
 import type { Delivery } from '../../contract/index.ts';
 import { ignore, pending, within } from '../../support/async.ts';
 import { HoldfastError } from '../../support/errors.ts';
-import { type Connection, closeInOrder } from './link.ts';
+import { type Connection, closeConsuming } from './link.ts';
 import type { Outlet } from './outlet.ts';
 import { toPacket } from './properties.ts';
 
@@ -63,7 +63,7 @@ export async function* browse(
     // A lost connection would otherwise pass for the end of the queue.
     await channel.checkQueue(source);
   } finally {
-    await closeInOrder(channel, tags, source);
+    await closeConsuming(channel, tags, source);
   }
 }
 

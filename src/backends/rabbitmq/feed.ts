@@ -92,7 +92,7 @@ export class Feed implements Subscription {
       inlet.refresh();
       await this.#pause(LOOK_EVERY, ended);
     }
-    lost.signal.throwIfAborted();
+    if (!inlet.closedOnPurpose) lost.signal.throwIfAborted();
   }
 
   #pause(millis: number, signal: AbortSignal): Promise<void> {

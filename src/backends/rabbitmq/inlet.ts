@@ -1,7 +1,7 @@
 import type { Channel, ConsumeMessage } from 'amqplib';
 import type { Consumer, Delivery, Outgoing, Packet } from '../../contract/index.ts';
 import { ignore, oncePerTick } from '../../support/async.ts';
-import { type Connection, closeInOrder } from './link.ts';
+import { type Connection, closeConsuming } from './link.ts';
 import type { Outlet } from './outlet.ts';
 import { toPacket } from './properties.ts';
 import { Tally } from './tally.ts';
@@ -61,9 +61,9 @@ export class Inlet {
   readonly #clearing = new Set<Promise<void>>();
   #arrived: AmqpDelivery[] = [];
   #toAck: ConsumeMessage[] = [];
-  #toRequeue: ConsumeMessage[] = [];
+  readonly #toRequeue: ConsumeMessage[] = [];
   #open = true;
-  #closing = false;
+  #closing: Promise<void> | undefined;
   #tag: string | undefined;
   #prefetch = 0;
   /** The window with nothing read ahead. */
@@ -99,14 +99,23 @@ export class Inlet {
   }
 
   /** Everything that is not acked goes back to the queue. */
-  async close(): Promise<void> {
-    this.#closing = true;
+  close(): Promise<void> {
+    this.#closing ??= this.#close();
+    return this.#closing;
+  }
+
+  /** Whether the channel was closed from this side. */
+  get closedOnPurpose(): boolean {
+    return this.#closing !== undefined;
+  }
+
+  async #close(): Promise<void> {
     await this.#changing;
     await Promise.all(this.#clearing);
     if (!this.#open) return;
     this.#ack();
     this.#open = false;
-    await closeInOrder(this.#channel, this.#tag ? [this.#tag] : [], this.#consumer.queue.name);
+    await closeConsuming(this.#channel, this.#tag ? [this.#tag] : [], this.#consumer.queue.name);
   }
 
   #flush(): void {
@@ -125,17 +134,13 @@ export class Inlet {
       return;
     }
     // Only now, or the broker would send them straight back to the consumer that is being replaced.
-    if (!this.#requeuesTogether) for (const message of this.#toRequeue) this.#channel.nack(message, false, true);
-    else if (this.#unsettled.size > 0) return;
-    else {
-      this.#channel.nackAll(true);
-      this.refresh();
-    }
-    this.#toRequeue = [];
+    if (!this.#requeuesByClosing)
+      for (const message of this.#toRequeue.splice(0)) this.#channel.nack(message, false, true);
+    else if (this.#unsettled.size === 0) void this.close();
   }
 
-  /** A 3.x quorum queue keeps the order only within one nack, and that has to wait for the running jobs. */
-  get #requeuesTogether(): boolean {
+  /** A 3.x quorum queue reorders what is nacked, but not what a close returns. Keys depend on the order. */
+  get #requeuesByClosing(): boolean {
     return this.#fixed && this.#consumer.exclusive && this.#toRequeue.length > 0;
   }
 
@@ -157,7 +162,7 @@ export class Inlet {
   /** The window, in steps that double, because a new prefetch takes a new consumer. */
   #wantedPrefetch(): number {
     const { window } = this.#consumer;
-    if (this.paused || window === 0 || this.#requeuesTogether) return 0;
+    if (this.paused || window === 0 || this.#requeuesByClosing) return 0;
     this.#base = Math.min(this.#base, window);
     if (this.#fixed) return Math.min(this.#consumer.fixedWindow, MAX_PREFETCH);
     const wanted = Math.min(this.#base + Math.floor(2 ** Math.ceil(Math.log2(window - this.#base))), MAX_PREFETCH);

@@ -1,3 +1,4 @@
+import type { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Channel, type ChannelModel, connect } from 'amqplib';
 import { closedError } from '../../contract/index.ts';
@@ -18,14 +19,12 @@ export function codeOf(error: unknown): unknown {
 }
 
 /**
- * Closes a consuming channel. A quorum queue's channel holds acks back while it is busy and forgets them at a close,
- * and 3.x then requeues in no order. So the rest is requeued by hand, between round trips to the queue.
+ * Closes a consuming channel, which requeues what is not acked. The broker holds back acks for a busy quorum queue
+ * and forgets them at a close, so round trips to the queue come first.
  */
-export async function closeInOrder(channel: Channel, consumerTags: readonly string[], queue: string): Promise<void> {
+export async function closeConsuming(channel: Channel, consumerTags: readonly string[], queue: string): Promise<void> {
   try {
     for (const tag of consumerTags) await channel.cancel(tag);
-    await channel.checkQueue(queue);
-    channel.nackAll(true);
     await channel.checkQueue(queue);
     await channel.close();
   } catch {
@@ -170,6 +169,7 @@ export class Link {
     const clientProperties = { connection_name: `${connectionName} ${this.#role}` };
     const options = { ...tls, signal: socket.signal, noDelay: true, timeout: CONNECT_TIMEOUT, clientProperties };
     const connection = new Connection(await connect(url.href, options));
+    writeOncePerTick((connection.model.connection as unknown as { stream: Socket }).stream);
     connection.model.on('close', (error) => {
       connection.open = false;
       socket.abort();
@@ -181,6 +181,19 @@ export class Link {
     this.#current = connection;
     return connection;
   }
+}
+
+/** amqplib makes a system call for every message and ack, which takes as long as all else that a publish does. */
+function writeOncePerTick(socket: Socket): void {
+  const write = socket.write.bind(socket);
+  const uncork = (): void => socket.uncork();
+  socket.write = (chunk: Uint8Array): boolean => {
+    if (!socket.writableCorked) {
+      socket.cork();
+      process.nextTick(uncork);
+    }
+    return write(chunk);
+  };
 }
 
 function explain(error: unknown): string {
