@@ -14,7 +14,7 @@ const REDIS = ['holdfast', 'bullmq', 'bee-queue'];
 const EMBEDDED = [...REDIS, 'plainjob'];
 const BULL = ['holdfast', 'bullmq'];
 const ALONE = ['holdfast'];
-const RABBIT = ['holdfast-rabbitmq', 'rascal', 'amqplib'];
+const RABBIT = ['holdfast-rabbitmq', 'rascal', 'amqplib', 'amqplib-envelope'];
 const ZERO = ['holdfast-zeromq', 'zeromq'];
 
 const DRAIN = 'drain, 100 slots';

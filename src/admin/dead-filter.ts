@@ -9,6 +9,7 @@ export const filterRules = {
   reason: opt.either(opt.text, opt.oneOf('')),
   olderThan: opt.delay,
   newerThan: opt.delay,
+  diedBy: opt.date,
 };
 
 /** A number is a word with a digit in it, so that ids in hex count too. */
@@ -18,11 +19,12 @@ export function withoutNumbers(reason: string): string {
 
 /** The test looks at no body, so that a large dead set is searched without decoding it. */
 export function matcherFor(filter: opt.Options<typeof filterRules>, now: number): (packet: Packet) => boolean {
-  const { name, cause, reason, olderThan = -Infinity, newerThan = Infinity } = filter;
+  const { name, cause, reason, diedBy, olderThan = -Infinity, newerThan = Infinity } = filter;
   const ids = filter.ids && new Set(filter.ids);
   return (packet) => {
     if ((ids && !ids.has(packet.id)) || (name !== undefined && packet.name !== name)) return false;
     const death = readDeath(packet);
+    if (diedBy && death.diedAt > diedBy) return false;
     const age = now - death.diedAt.getTime();
     if ((cause !== undefined && death.cause !== cause) || age < olderThan || age > newerThan) return false;
     return reason === undefined || death.reason === reason || withoutNumbers(death.reason) === reason;

@@ -17,6 +17,8 @@ export interface DeadFilter {
   /** By the time of death. */
   olderThan?: Duration;
   newerThan?: Duration;
+  /** Leaves out what died later, so that a purge takes no more than someone has seen and agreed to. */
+  diedBy?: Date;
 }
 
 /** Dead letters that died of the same thing. */

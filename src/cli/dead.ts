@@ -85,19 +85,14 @@ export async function purge(ids: string[], flags: DeadFlags & { yes?: boolean })
   const queues = await loadQueues(flags);
   let filter = filterOf(flags, ids);
   if (!flags.yes) {
-    const asked = Date.now();
-    const count = sum(
-      await fromEach(queues, async ({ admin, ref }) =>
-        sum((await admin.deadGroups(ref, filter)).map((group) => group.count)),
-      ),
-    );
+    const groups = await fromEach(queues, ({ admin, ref }) => admin.deadGroups(ref, filter));
+    const count = sum(groups.map((group) => group.count));
     if (count > 0)
       await confirm(
         `Delete ${plural(count, 'dead letter')} of ${queues.map(({ name }) => name).join(', ')} for good?`,
         false,
       );
-    // What died while the question was open was not agreed to.
-    filter = { ...filter, olderThan: filter.olderThan ?? Date.now() - asked };
+    filter = { ...filter, diedBy: new Date(Math.max(-1, ...groups.map(({ lastDiedAt }) => +lastDiedAt))) };
   }
   const purged = sum(await fromEach(queues, ({ admin, ref }) => admin.purge(ref, filter)));
   report(flags, { purged }, () => [`Deleted ${plural(purged, 'dead letter')}`]);

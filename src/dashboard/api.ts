@@ -15,7 +15,14 @@ export interface Api {
 
 function filterOf(params: URLSearchParams): DeadFilter {
   const [name, cause, reason] = ['name', 'cause', 'reason'].map((key) => params.get(key) ?? undefined);
-  return { name, cause: cause as DeadFilter['cause'], reason, ids: params.has('id') ? params.getAll('id') : undefined };
+  const diedBy = params.has('diedBy') ? new Date(Number(params.get('diedBy'))) : undefined;
+  return {
+    name,
+    diedBy,
+    cause: cause as DeadFilter['cause'],
+    reason,
+    ids: params.has('id') ? params.getAll('id') : undefined,
+  };
 }
 
 function nullIfUnsupported(error: unknown): null {

@@ -5,7 +5,7 @@ import type { Source } from '../sources/sources.ts';
 import { reasonOf } from '../support/errors.ts';
 import * as opt from '../support/options.ts';
 import { createApi } from './api.ts';
-import { renderPage } from './page.ts';
+import { PAGE, POLICY } from './page.ts';
 
 export type { Source };
 
@@ -58,7 +58,6 @@ export function createDashboard(options: DashboardOptions): Dashboard {
   const authorize = opt.required('createDashboard: authorize', read.authorize);
   const hidden = new Set(hideFields.map((name) => name.toLowerCase()));
   const { reads, writes } = createApi(opt.required('createDashboard: sources', read.sources), hidden, readOnly);
-  let page: ReturnType<typeof renderPage> | undefined;
 
   async function handler(request: Request): Promise<Response> {
     const verdict = await authorize(request);
@@ -67,10 +66,8 @@ export function createDashboard(options: DashboardOptions): Dashboard {
     const name = params.get('api');
     const writing = request.method === 'POST';
     if (name === null && !writing) {
-      page ??= renderPage();
-      const { html, policy } = await page;
-      return new Response(html, {
-        headers: { ...HEADERS, 'content-type': 'text/html; charset=utf-8', 'content-security-policy': policy },
+      return new Response(PAGE, {
+        headers: { ...HEADERS, 'content-type': 'text/html; charset=utf-8', 'content-security-policy': POLICY },
       });
     }
     const call = new Map(Object.entries(writing ? writes : reads)).get(name ?? '');

@@ -1,24 +1,22 @@
 import { createHash } from 'node:crypto';
-import { readFile } from 'node:fs/promises';
+
+// The build bundles `client/` and puts the result here.
+declare const CLIENT_SCRIPT: string;
+declare const CLIENT_STYLE: string;
 
 const digest = (text: string): string => `'sha256-${createHash('sha256').update(text).digest('base64')}'`;
 
-/** The whole page in one response, with a policy that lets nothing else load or run. */
-export async function renderPage(): Promise<{ html: string; policy: string }> {
-  const read = (file: string): Promise<string> => readFile(new URL(file, import.meta.url), 'utf8');
-  const [script, style] = await Promise.all([read('./client.js'), read('./client.css')]);
-  return {
-    policy: `default-src 'none'; script-src ${digest(script)}; style-src ${digest(style)}; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'`,
-    html: `<!doctype html>
+/** Lets nothing load or run but the page's own script and style. */
+export const POLICY: string = `default-src 'none'; script-src ${digest(CLIENT_SCRIPT)}; style-src ${digest(CLIENT_STYLE)}; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'`;
+
+export const PAGE: string = `<!doctype html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>holdfast</title>
 <link rel="icon" href="data:,">
-<style>${style}</style>
+<style>${CLIENT_STYLE}</style>
 </head>
-<body><script>${script}</script></body>
-</html>`,
-  };
-}
+<body><script>${CLIENT_SCRIPT}</script></body>
+</html>`;

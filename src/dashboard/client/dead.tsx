@@ -20,7 +20,7 @@ export function DeadLetters({ queue, version, act }: PanelProps): JSX.Element {
   const [page, setPage] = useState(0);
   const [ticked, setTicked] = useState<string[]>([]);
   const own: Params = [['queue', queue.key]];
-  const groups = useRead('groups', own, version, 3000);
+  const groups = useRead('groups', own, `${version} ${queue.counts?.dead}`, 3000);
   const group = groups.data?.find((one) => `${filterOf(one)}` === wanted);
   const total = group?.count ?? groups.data?.reduce((sum, one) => sum + one.count, 0) ?? queue.counts?.dead ?? 0;
   const offset = Math.min(page, Math.max(0, Math.ceil(total / PAGE_SIZE) - 1)) * PAGE_SIZE;
@@ -32,9 +32,13 @@ export function DeadLetters({ queue, version, act }: PanelProps): JSX.Element {
     setPage(0);
   };
 
-  /** With ids it acts on those, and without on everything that matches. */
+  /** With ids it acts on those, and without on all that was counted in the matching groups. */
   const buttons = (ids: string[], what: string): JSX.Element | undefined => {
-    const params = [...own, ...(ids.length > 0 ? ids.map((id): Params[number] => ['id', id]) : filterOf(group))];
+    const shown: Params = [
+      ...filterOf(group),
+      ['diedBy', `${Math.max(-1, ...(groups.data ?? []).map(({ lastDiedAt }) => lastDiedAt))}`],
+    ];
+    const params = [...own, ...(ids.length > 0 ? ids.map((id): Params[number] => ['id', id]) : shown)];
     const question = `Delete ${plural(ids.length || total, 'dead letter')} of ${queue.name} for good?`;
     return (
       act && (
@@ -55,7 +59,9 @@ export function DeadLetters({ queue, version, act }: PanelProps): JSX.Element {
     <section class="card" aria-labelledby="dead-letters">
       <header>
         <h3 id="dead-letters">Dead letters</h3>
-        {total > 0 && buttons(selected, selected.length > 0 ? `${selected.length} selected` : `all ${count(total)}`)}
+        {total > 0 &&
+          groups.data &&
+          buttons(selected, selected.length > 0 ? `${selected.length} selected` : `all ${count(total)}`)}
       </header>
       {error && <p class="error">{error}</p>}
       {total === 0 && groups.data && <p class="empty">None. Jobs that fail for good will show here.</p>}

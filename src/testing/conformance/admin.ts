@@ -32,7 +32,13 @@ export const adminCases: Case[] = [
       assert.deepEqual(await payloads({ offset: 1, limit: 2 }), [1, 2]);
       assert.deepEqual(await payloads({ reason: 'odd number #' }), [1, 3]);
       assert.deepEqual(await payloads({ name: 'work', cause: 'fatal', newerThan: '1h' }), upTo(5));
-      for (const none of [{ name: 'other' }, { cause: 'decode' }, { olderThan: '1h' }, { ids: [] }])
+      for (const none of [
+        { name: 'other' },
+        { cause: 'decode' },
+        { olderThan: '1h' },
+        { diedBy: new Date(0) },
+        { ids: [] },
+      ])
         assert.deepEqual(await payloads(none), []);
       assert.deepEqual(
         (await admin.deadGroups(job)).map(({ reason, count }) => [reason, count]),
