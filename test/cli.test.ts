@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { existsSync, readdirSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Parser } from '@asyncapi/parser';
 import { handle } from 'holdfast';
@@ -75,7 +75,11 @@ needing(withoutBroker, 'on RabbitMQ', () => {
   test('migrate shows its plan, asks, and carries it out; and looking creates no queue', async () => {
     const { cli, json, queue } = project(amqpUrl);
     const { channel, length } = await plainClient();
-    await json(['stats', '--url', amqpUrl, '-q', queue]);
+    await json(['stats']);
+    expect(await cli(['pause', queue, '--url', amqpUrl])).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining('There is no queue'),
+    });
     expect(await length(queue)).toBe('missing');
     await (await channel()).assertQueue(queue);
     expect(await cli(['run'])).toMatchObject({ code: 1, stderr: expect.stringContaining('holdfast migrate') });
@@ -149,6 +153,28 @@ test('run serves health and metrics, stops gracefully on a signal and at once on
   running.child.kill('SIGTERM');
   await expect.poll(async () => (await fetch(`${address}/health`)).status).toBe(503);
   expect(await running.kill('SIGINT')).toMatchObject({ code: 130 });
+});
+
+test('an app can be compiled CommonJS or use path aliases, but cannot start its own worker', async () => {
+  const { cwd, cli, json } = project();
+  const write = (name, text) => writeFileSync(join(cwd, name), text);
+  symlinkSync(root, join(cwd, 'holdfast'));
+  write(
+    'compiled.cjs',
+    `const { createWorker, defineMessage, handle } = require('./holdfast/dist/index.js');
+    const backend = require('./holdfast/dist/backends/sqlite/index.js').sqlite('jobs.db');
+    exports.__esModule = true; exports.default = createWorker({ backend, handlers: [handle(defineMessage('m'), () => {})] });`,
+  );
+  write('tsconfig.json', '{ "compilerOptions": { "paths": { "@/*": ["./*"] } } }');
+  write('aliased.ts', "export { default } from '@/compiled.cjs';");
+  write(
+    'eager.cjs',
+    "module.exports = require('./compiled.cjs').default; module.exports.run().catch(({ message }) => console.error(message));",
+  );
+  for (const app of ['compiled.cjs', 'aliased.ts'])
+    expect(await json(['stats', '--app', app])).toMatchObject([{ queue: 'm' }]);
+  expect((await cli(['stats', '--app', 'eager.cjs'])).stderr).toContain('Remove the call to run()');
+  expect(existsSync(join(cwd, 'jobs.db'))).toBe(false);
 });
 
 test('a redrive that is killed half-way loses nothing', async () => {

@@ -64,6 +64,21 @@ describe('schedules', () => {
     expect(z.array(z.uuid()).parse([...new Set([...early, ...late])])).toHaveLength(3);
   });
 
+  test('while a named schedule is being changed, the newest expression stands', async () => {
+    const job = jobOn();
+    const withCron = (cron) => ({ schedules: [schedule(job, cron, cron, { name: 'report' })] });
+    const t = harness(
+      handle(job, () => {}),
+      { now: new Date('2027-01-01'), ...withCron('*/2 * * * *') },
+    );
+    await t.drain();
+    const newer = createWorker({ backend: t.backend, handlers: [], ...withCron('1-59/2 * * * *') });
+    await newer.start();
+    await t.advance('6m');
+    await newer.stop();
+    expect(t.done.map(({ payload }) => payload)).toEqual(Array(3).fill('1-59/2 * * * *'));
+  });
+
   test('the admin sees the next time, and a bad payload stops the start', async () => {
     const job = jobOn({}, { schema: z.number() });
     const withPayload = (payload) =>
@@ -116,6 +131,27 @@ describe('rate limits', () => {
     await t.advance('4m');
     expect(t.done.map(({ payload }) => payload)).toEqual(upTo(50));
     expect((await t.admin.counts(job)).ready).toBeGreaterThan(850);
+  });
+
+  test('a shared limit serves a higher priority first, and forgets the places of cancelled jobs', async () => {
+    const job = jobOn();
+    const t = harness(handle(job, () => {}, { rateLimit: { max: 1, per: '1m', key: () => 'all' } }));
+    await t.producer.enqueueMany(job, upTo(100));
+    await t.drain();
+    await t.producer.enqueue(job, 'urgent', { priority: 9 });
+    await t.advance('1m');
+    for (const { id } of await t.admin.held(job)) await t.admin.cancel(job, id);
+    await t.producer.enqueue(job, 'late');
+    await t.advance('16m');
+    expect(t.done.map(({ payload }) => payload)).toEqual([0, 'urgent', 'late']);
+  });
+
+  test.each([undefined, () => 'all'])('messageTtl also holds behind a limit (%#)', async (key) => {
+    const job = jobOn({ messageTtl: '90s' });
+    const t = harness(handle(job, () => {}, { rateLimit: { max: 1, per: '1m', key } }));
+    await t.producer.enqueueMany(job, upTo(10));
+    await t.advance('1h');
+    expect([t.done.length, t.dropped.length]).toEqual([2, 8]);
   });
 
   test('a resting handler does not hold up the others in its queue', async () => {
@@ -180,6 +216,18 @@ describe('batches', () => {
       [1],
       [2, 3],
     ]);
+  });
+
+  test('their wide window does not hoard the plain jobs of the same queue', async () => {
+    const plain = jobOn({ concurrency: 2 });
+    const t = harness([
+      handle(plain, () => sleep(50)),
+      handleBatch(defineJob('batched', { queue: plain.queue }), () => {}),
+    ]);
+    await t.producer.enqueueMany(plain, upTo(100));
+    await t.worker.start();
+    await expect.poll(() => t.done.length).toBeGreaterThan(0);
+    expect(t.worker.load.waiting).toBe(0);
   });
 
   test('a rate limit counts calls', async () => {

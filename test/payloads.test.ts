@@ -7,6 +7,8 @@ import { describe, expect, test } from 'vitest';
 import { z } from 'zod';
 import { jobOn, stage } from './support/stage.ts';
 
+const LIMITS = { depth: 64, payloadBytes: 1_000_000 };
+
 async function roundTrip(definition, payload) {
   const { producer, work } = stage(memory());
   await producer.enqueue(definition, payload);
@@ -107,7 +109,7 @@ describe('a payload arrives as its type says', () => {
     };
     expect(await roundTrip(message, payload)).toEqual(payload);
     await expect(roundTrip(message, { set: new Set() })).rejects.toThrow('payload.set is an instance of Set');
-    expect([...msgpack.encode(2 ** 40, 64)]).toEqual([0xcf, 0, 0, 1, 0, 0, 0, 0, 0]);
+    expect([...msgpack.encode(2 ** 40, LIMITS)]).toEqual([0xcf, 0, 0, 1, 0, 0, 0, 0, 0]);
   });
 
   test('as it was at the call, whatever the sender changes afterwards', async () => {

@@ -56,6 +56,7 @@ describe('outcomes', () => {
       [undefined, 'threw undefined'],
       [null, 'threw null'],
       ['text', 'text'],
+      [new TypeError('fetch failed', { cause: new Error('ECONNREFUSED') }), 'fetch failed: ECONNREFUSED'],
       [Symbol('s'), 'threw Symbol(s)'],
       [Object.assign(Object.create(null), { code: 7 }), 'threw [Object: null prototype] { code: 7 }'],
       [hostile, 'threw a value that cannot be shown'],
@@ -156,6 +157,12 @@ describe('middleware', () => {
   test('can decide in place of the handler, or catch its error', async () => {
     expect((await through([(_, ctx) => ctx.defer('1m')], fail)).deferred).toHaveLength(1);
     expect((await through([(_, __, next) => next().catch(() => {})], fail)).done).toHaveLength(1);
+  });
+
+  test('that chains but does not wait cannot turn a failure into a success', async () => {
+    expect(
+      (await through([(_, __, next) => void next().catch(() => {})], () => sleep(10).then(fail))).retried,
+    ).toHaveLength(1);
   });
 
   test('that forgets to await cannot turn a failure into a success', async () => {

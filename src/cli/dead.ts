@@ -4,12 +4,7 @@ import { cut } from '../support/text.ts';
 import { confirm, type JsonFlag, note, plural, report, table } from './output.ts';
 import { loadQueues, type TargetFlags } from './target.ts';
 
-export interface DeadFlags
-  extends TargetFlags,
-    JsonFlag,
-    Pick<DeadFilter, 'cause' | 'reason' | 'olderThan' | 'newerThan'> {
-  job?: string;
-}
+type DeadFlags = TargetFlags & JsonFlag & Pick<DeadFilter, 'cause' | 'reason' | 'olderThan' | 'newerThan'>;
 
 function filterOf({ job, cause, reason, olderThan, newerThan }: DeadFlags, ids: string[] = []): DeadFilter {
   return { name: job, cause, reason, olderThan, newerThan, ids: ids.length > 0 ? ids : undefined };
@@ -35,8 +30,15 @@ export async function list(flags: DeadFlags & { limit: number; group?: boolean }
     const groups = await fromEach(queues, async ({ admin, ref, name }) =>
       (await admin.deadGroups(ref, filterOf(flags))).map((group) => ({ queue: name, ...group })),
     );
-    const rows = groups.map(({ count, queue, name, cause, example }) => [count, queue, name, cause, cut(example, 100)]);
-    return report(flags, groups, () => orNone(['COUNT', 'QUEUE', 'JOB', 'CAUSE', 'FOR EXAMPLE'], rows));
+    const rows = groups.map(({ count, queue, name, cause, reason, example }) => [
+      count,
+      queue,
+      name,
+      cause,
+      cut(reason, 200),
+      example === reason ? '' : cut(example, 80),
+    ]);
+    return report(flags, groups, () => orNone(['COUNT', 'QUEUE', 'JOB', 'CAUSE', 'REASON', 'FOR EXAMPLE'], rows));
   }
   const found = await fromEach(queues, ({ admin, ref }) =>
     admin.dead(ref, { ...filterOf(flags), limit: flags.limit + 1 }),

@@ -22,5 +22,5 @@ export async function* linesOf(input: AsyncIterable<Uint8Array>): AsyncGenerator
     rest = lines.pop() as string;
     yield lines;
   }
-  yield [rest + decode()];
+  yield (rest + decode()).split('\r');
 }

@@ -16,9 +16,9 @@ function exitCodeFor(error: unknown): number {
 // A reader such as `head` may close the pipe early.
 process.stdout.on('error', () => process.exit());
 
-const code = await createProgram()
+process.exitCode = await createProgram()
   .parseAsync()
   .then(() => 0, exitCodeFor);
 await closeAll();
-// The app may have left handles of its own open, so the process is ended, once its output is written.
-process.stdout.write('', () => process.exit(code));
+// Ending by itself lets ZeroMQ send its last messages. Only if the app has left handles open is the process ended.
+process.stdout.write('', () => setTimeout(process.exit, 100).unref());

@@ -38,7 +38,7 @@ function withFilters(command: Command): Command {
   return withQueues(command)
     .option('--job <name>', 'only this job or message')
     .addOption(new Option('--cause <cause>', 'only this cause').choices(causes))
-    .option('--reason <text>', 'only this reason')
+    .option('--reason <text>', 'only this reason, whole or as dead list --group shows it')
     .option('--older-than <duration>', 'only those that died longer ago, like 7d')
     .option('--newer-than <duration>', 'only those that died since, like 30m');
 }

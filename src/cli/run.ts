@@ -12,7 +12,7 @@ export async function run(flags: TargetFlags & { untilEmpty?: boolean; port?: nu
   const stopAsked = signalled().then(() => note('Stopping. A second signal ends it at once'));
   const workers = await loadApp(flags);
   // Nothing else holds the process if the app is on the memory backend.
-  setInterval(() => {}, 60_000);
+  const alive = setInterval(() => {}, 60_000);
   try {
     if (flags.port !== undefined)
       note(`Serving /health and /metrics at ${await serveHealth(workers, flags.port, flags.host)}`);
@@ -21,13 +21,14 @@ export async function run(flags: TargetFlags & { untilEmpty?: boolean; port?: nu
     await Promise.race(flags.untilEmpty ? [stopAsked, empty(workers)] : [stopAsked]);
   } finally {
     await Promise.all(workers.map((worker) => worker.stop()));
+    clearInterval(alive);
   }
 }
 
 async function empty(workers: Worker[]): Promise<void> {
   const queues = await findQueues(workers);
   const idle = (): boolean => workers.every(({ load }) => load.busy + load.waiting === 0);
-  for (let looks = 0; looks < EMPTY_LOOKS; await sleep(100)) {
+  for (let looks = 0; looks < EMPTY_LOOKS && workers.every(({ state }) => state === 'running'); await sleep(100)) {
     // A broker that is away for the moment says nothing about being empty.
     const counts = idle()
       ? await Promise.all(queues.map(({ admin, name }) => admin.counts(name))).catch(() => undefined)

@@ -4,12 +4,14 @@ import { resolve } from 'node:path';
 import type { Backend, Worker } from '../index.ts';
 import { type FoundQueue, findQueues, type Source } from '../sources/sources.ts';
 import { reasonOf } from '../support/errors.ts';
-import { UsageError } from './output.ts';
+import { whileLoadingApp } from '../support/loading.ts';
+import { note, UsageError } from './output.ts';
 
 export interface TargetFlags {
   app?: string;
   url?: string;
   queue?: string[];
+  job?: string;
 }
 
 const opened = new Set<Backend>();
@@ -29,14 +31,15 @@ export async function loadApp(flags: TargetFlags): Promise<Worker[]> {
   if (!file) throw new UsageError('This needs --app FILE: a module whose default export is a worker');
   if (!existsSync(file)) throw new UsageError(`There is no file ${file}`);
   const { createJiti } = await import('jiti');
-  const exported = await createJiti(import.meta.url)
-    .import(resolve(file), { default: true })
-    .catch((cause: unknown) => {
-      throw new Error(`Cannot load ${file}: ${reasonOf(cause).split('\nRequire stack')[0]?.replace(/\s+/g, ' ')}`, {
-        cause,
-      });
-    });
-  const workers = [exported].flat() as Worker[];
+  const jiti = createJiti(resolve(file), { tsconfigPaths: true });
+  const exported = await whileLoadingApp(() =>
+    jiti.import<{ default?: unknown } | undefined>(resolve(file), { default: true }),
+  ).catch((cause: unknown) => {
+    const reason = reasonOf(cause).split('\nRequire stack')[0]?.replace(/\s+/g, ' ');
+    throw new Error(`Cannot load ${file}: ${reason} (HOLDFAST_DEBUG=1 shows where)`, { cause });
+  });
+  // A module that was compiled to CommonJS has its default export one level further in.
+  const workers = [exported?.default ?? exported].flat() as Worker[];
   if (workers.length === 0 || !workers.every((worker) => worker?.backend && worker.definitions)) {
     throw new UsageError(
       `${file} must export a worker, or an array of them, by default: export default createWorker({ ... })`,
@@ -66,12 +69,19 @@ export async function loadSources(flags: TargetFlags): Promise<Source[]> {
   if (backend.listQueues) return [{ backend }];
   if (!flags.queue?.length)
     throw new UsageError('RabbitMQ does not list its queues. Name them with --queue, or use --app');
+  for (const name of flags.queue)
+    if (!(await backend.hasQueue(name))) throw new UsageError(`There is no queue ${name} on ${backend.address}`);
   return [{ backend, queues: flags.queue }];
 }
 
 /** The queues named with --queue, or all of them. */
 export async function loadQueues(flags: TargetFlags): Promise<FoundQueue[]> {
-  const all = await findQueues(await loadSources(flags));
+  const sources = await loadSources(flags);
+  const jobs = sources.flatMap(({ definitions = [] }) => definitions.map(({ name }) => name));
+  // Not an error: a dead letter may be there just because the app has no such job.
+  if (flags.job && jobs.length > 0 && !jobs.includes(flags.job))
+    note(`The app has no job ${flags.job}. It has: ${jobs.join(', ')}`);
+  const all = await findQueues(sources);
   const unknown = flags.queue?.find((wanted) => !all.some(({ name }) => name === wanted));
   if (unknown !== undefined)
     throw new UsageError(

@@ -53,6 +53,8 @@ export interface Consumer {
   /** How many it has in hand. Deliver while this is below `window`. */
   readonly inHand: number;
   deliver(deliveries: readonly Delivery[]): void;
+  /** The admin has paused or resumed the queue. Tell this before the first delivery, and as often as you like. */
+  setPaused(paused: boolean): void;
   /** The deliveries made so far have gone back to the queue, as after a lost connection. */
   revoke(): void;
   /** Tells of a fault that the backend is recovering from by itself. */
@@ -118,8 +120,9 @@ export interface Backend {
   counts(queue: string): Promise<Counts>;
   /** The dead letters present at the call, oldest first, in pages. Those left unsettled stay where they are. */
   browseDead(queue: string): AsyncIterable<readonly Delivery[]>;
+  hasQueue(queue: string): Promise<boolean>;
   isPaused(queue: string): Promise<boolean>;
-  /** Stops or resumes delivery to every consumer. */
+  /** Stores the flag, and sees that every consumer hears of it. */
   setPaused(queue: string, paused: boolean): Promise<void>;
 
   listQueues?(): Promise<string[]>;
@@ -136,7 +139,7 @@ export interface Backend {
   /** `publish`, as part of the application's own open transaction. */
   publishInTransaction?(queue: QueueSpec, packets: readonly Outgoing[]): readonly string[] | undefined;
   /** Sends a packet and waits up to `timeout` milliseconds for its answer. */
-  request?(queue: QueueSpec, packet: Outgoing, timeout: number): Promise<Answer>;
+  request?(queue: QueueSpec, packet: Outgoing, timeout: number, signal?: AbortSignal): Promise<Answer>;
   /** Which subscribed queue would get a packet sent to `name`. Absent where only the queue of that name would. */
   route?(name: string): string | undefined;
   /** Lists the steps that bring a stored queue in line with its definition, and takes them if `apply` is set. */

@@ -61,7 +61,10 @@ export function createDashboard(options: DashboardOptions): Dashboard {
 
   async function handler(request: Request): Promise<Response> {
     const verdict = await authorize(request);
-    if (verdict !== true) return verdict instanceof Response ? verdict : refuse(403, 'Not allowed');
+    if (verdict !== true)
+      return verdict instanceof Response
+        ? verdict
+        : refuse(403, 'Not allowed. Sign in, or use the whole URL that holdfast dashboard printed');
     const params = new URL(request.url).searchParams;
     const name = params.get('api');
     const writing = request.method === 'POST';

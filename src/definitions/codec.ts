@@ -1,11 +1,12 @@
 import { HoldfastError } from '../support/errors.ts';
+import type { Limits } from './limits.ts';
 
 /** Turns a message's payload into bytes and back. Either way it throws for what it cannot carry faithfully. */
 export interface Codec<Payload = unknown> {
   readonly contentType: string;
-  /** `depth` is the deepest nesting allowed. */
-  encode(payload: Payload, depth: number): Uint8Array;
-  decode(bytes: Uint8Array, depth: number): Payload;
+  /** holdfast checks the size of the bytes. Keeping to `limits.depth` is up to the codec. */
+  encode(payload: Payload, limits: Limits): Uint8Array;
+  decode(bytes: Uint8Array, limits: Limits): Payload;
 }
 
 /** The payload is the bytes themselves. */

@@ -70,7 +70,9 @@ type NamedQueueOptions = QueueOptions & {
 
 type OwnName<Key, Options> = Options extends { name: infer Name extends string } ? Name : Key & string;
 type FullName<Prefix extends string, Name extends string> = Prefix extends '' ? Name : `${Prefix}.${Name}`;
-type NoOthers<Set> = { [Key in keyof Set]: Record<Exclude<keyof Set[Key], keyof NamedQueueOptions>, never> };
+type NoOthers<Set> = {
+  [Key in keyof Set]: Record<Exclude<keyof Set[Key], keyof NamedQueueOptions>, 'no such queue option'>;
+};
 
 /** Defines the queues of one application. With `prefix: 'shop'`, the key `emails` names the queue `shop.emails`. */
 export function defineQueues<const Set extends Record<string, NamedQueueOptions>, const Prefix extends string = ''>(

@@ -1,6 +1,7 @@
 // A dead letter is the packet that died, with the story of its death in its headers.
 import { type Headers, type Outgoing, type Packet, without } from '../contract/index.ts';
 import type { Definition } from '../definitions/definition.ts';
+import type { Limits } from '../definitions/limits.ts';
 import { cut, printable } from '../support/text.ts';
 import { readCount } from './message.ts';
 import { type JobInfo, summarize } from './summary.ts';
@@ -62,7 +63,12 @@ export function withoutDeath(headers: Headers): Headers {
   return without(headers, DEATH_HEADERS);
 }
 
-export function readDeadLetter(packet: Packet, queue: string, definition: Definition | undefined): DeadLetter {
-  const info = summarize({ ...packet, headers: withoutDeath(packet.headers) }, queue, definition);
+export function readDeadLetter(
+  packet: Packet,
+  queue: string,
+  definition: Definition | undefined,
+  limits?: Limits,
+): DeadLetter {
+  const info = summarize({ ...packet, headers: withoutDeath(packet.headers) }, queue, definition, limits);
   return { ...info, ...readDeath(packet) };
 }

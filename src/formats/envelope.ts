@@ -4,6 +4,12 @@ import { label } from '../support/options.ts';
 import { basePriorityOf, type Format, needsBasePriority } from './format.ts';
 import { parseJson } from './json.ts';
 import { setMembers } from './json-text.ts';
+import { checkSize } from './payload.ts';
+
+/** What a body may have beyond its payload. */
+const ENVELOPE_BYTES = 4096;
+
+const LAST_DATE = 8.64e15;
 
 const isCount = (value: unknown): value is number => Number.isSafeInteger(value) && (value as number) >= 0;
 
@@ -26,7 +32,8 @@ export const envelope: Format = {
     return { id, name, body, headers, priority, enqueuedAt, dueAt, kind, unique, counters: { attempt: 1, deferrals } };
   },
 
-  read(packet, depth) {
+  read(packet, { depth, payloadBytes }) {
+    checkSize(packet.body, payloadBytes + ENVELOPE_BYTES);
     const fields = (parseJson(textOf(packet.body), depth + 1) ?? {}) as Record<string, unknown>;
     const { job_id: id, job_type: name, attempt, enqueued_at_ms: enqueuedAt, payload } = fields;
     const deferrals = fields.deferrals ?? 0;
@@ -35,7 +42,7 @@ export const envelope: Format = {
     if (!isName(id)) throw malformed('job_id');
     if (!isName(name)) throw malformed('job_type');
     if (!isCount(attempt) || attempt === 0) throw malformed('attempt');
-    if (!isCount(enqueuedAt)) throw malformed('enqueued_at_ms');
+    if (!isCount(enqueuedAt) || enqueuedAt > LAST_DATE) throw malformed('enqueued_at_ms');
     if (!isCount(deferrals)) throw malformed('deferrals');
     if (!isCount(priority)) throw malformed('priority');
     if (correlationId !== undefined && typeof correlationId !== 'string') throw malformed('correlation_id');

@@ -1,5 +1,6 @@
 import type { Body, Headers, Outgoing, Packet } from '../contract/index.ts';
 import type { Definition } from '../definitions/definition.ts';
+import type { Limits } from '../definitions/limits.ts';
 
 /** The only things that differ between a packet and its copy. */
 export interface Counters {
@@ -38,8 +39,8 @@ export interface Draft {
 export interface Format {
   write(definition: Definition, draft: Draft): Outgoing;
   /** Throws if the packet is not in this format. */
-  read(packet: Packet, depth: number): Reading;
-  payload(packet: Packet, reading: Reading, definition: Definition | undefined, depth: number): unknown;
+  read(packet: Packet, limits: Limits): Reading;
+  payload(packet: Packet, reading: Reading, definition: Definition | undefined, limits: Limits): unknown;
   /** A copy with other counters, and perhaps another name. The payload's bytes stay as they are. */
   copy(packet: Packet, reading: Reading, next: Counters & { readonly name: string }, dueAt: number): Outgoing;
 }

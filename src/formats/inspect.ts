@@ -1,3 +1,4 @@
+import type { Limits } from '../definitions/limits.ts';
 import { pathOf } from '../definitions/schema.ts';
 import { HoldfastError } from '../support/errors.ts';
 import { isUnsafeInteger } from './json.ts';
@@ -22,14 +23,19 @@ export function refuse({ path, value }: Oddity, why: string): HoldfastError {
 
 /**
  * Finds every value in a payload that would not survive plain JSON, for a codec to accept or refuse.
- * Throws for a cycle, and for nesting deeper than `maxDepth`. A property set to undefined counts as absent.
+ * Throws for a cycle, and for what is sure to pass a limit, before any memory goes into encoding it.
+ * A property set to undefined counts as absent.
  */
-export function findOddities(payload: unknown, maxDepth: number): Oddity[] {
+export function findOddities(payload: unknown, { depth: maxDepth, payloadBytes }: Limits): Oddity[] {
   const found: Oddity[] = [];
   const path: PropertyKey[] = [];
   const parents: object[] = [];
+  // Every value takes a byte at least, and every character too. One object can stand in a payload any number of times.
+  let room = payloadBytes;
 
   const visit = (value: unknown, depth: number): void => {
+    room -= typeof value === 'string' || Array.isArray(value) ? value.length : 0;
+    if (room < 0) throw tooLarge(payloadBytes);
     if (typeof value === 'string' || typeof value === 'boolean' || value === null) return;
     if (typeof value === 'number' && !Number.isNaN(value) && !isUnsafeInteger(value)) return;
     if (typeof value !== 'object' || !(Array.isArray(value) || isPlainObject(value))) {
@@ -47,6 +53,7 @@ export function findOddities(payload: unknown, maxDepth: number): Oddity[] {
     }
     for (const key in value) {
       path[depth] = key;
+      room -= key.length + 1;
       const item = value[key];
       if (item !== undefined) visit(item, depth + 1);
     }
@@ -54,6 +61,10 @@ export function findOddities(payload: unknown, maxDepth: number): Oddity[] {
 
   visit(payload, 0);
   return found;
+}
+
+export function tooLarge(limit: number): HoldfastError {
+  return new HoldfastError('limit', `payload is over the limit of ${limit} bytes (limits.payloadBytes)`);
 }
 
 /** A cycle shows up as endless nesting, so it is only looked for here, off the usual path. */

@@ -30,7 +30,7 @@ export const message: Format = {
     return { id, name, attempt, enqueuedAt, deferrals, priority, basePriority, correlationId: headers[CORRELATION_ID] };
   },
 
-  payload: (packet, _reading, definition, depth) => decodePayload(packet.body, definition?.codec, depth),
+  payload: (packet, _reading, definition, limits) => decodePayload(packet.body, definition?.codec, limits),
 
   copy({ id, body, enqueuedAt, headers: original }, was, next, dueAt) {
     const { name, attempt, deferrals, priority } = next;

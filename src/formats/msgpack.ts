@@ -33,12 +33,12 @@ function carries(value: unknown): boolean {
 /** MessagePack. Beyond JSON it carries Dates, bytes, NaN and Infinity. */
 export const msgpack: Codec = {
   contentType: 'application/msgpack',
-  encode(payload, depth) {
-    const lost = findOddities(payload, depth).find(({ value }) => !carries(value));
+  encode(payload, limits) {
+    const lost = findOddities(payload, limits).find(({ value }) => !carries(value));
     if (lost) throw refuse(lost, 'which MessagePack would not bring back as it is');
     return encoder.encode(mapLeaves(payload, widen));
   },
-  decode(bytes, depth) {
+  decode(bytes, { depth }) {
     checkStructure(bytes, depth);
     return mapLeaves(decoder.decode(bytes), narrow);
   },

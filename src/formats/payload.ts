@@ -4,8 +4,8 @@ import type { Codec } from '../definitions/codec.ts';
 import type { Limits } from '../definitions/limits.ts';
 import { type Schema, validate } from '../definitions/schema.ts';
 import { andThen, type MaybePromise } from '../support/async.ts';
-import { HoldfastError, reasonOf } from '../support/errors.ts';
-import { findOddities, type Oddity, refuse } from './inspect.ts';
+import { reasonOf } from '../support/errors.ts';
+import { findOddities, type Oddity, refuse, tooLarge } from './inspect.ts';
 import { isUnsafeInteger, parseJson, stringifyJson } from './json.ts';
 
 /**
@@ -19,29 +19,28 @@ export function encodePayload(
   limits: Limits,
 ): MaybePromise<Body> {
   if (codec) {
-    const bytes = checkSize(codec.encode(payload, limits.depth), limits.payloadBytes);
-    return schema ? andThen(validate(schema, codec.decode(bytes, limits.depth)), () => bytes) : bytes;
+    const bytes = checkSize(codec.encode(payload, limits), limits.payloadBytes);
+    return schema ? andThen(validate(schema, codec.decode(bytes, limits)), () => bytes) : bytes;
   }
-  const oddities = findOddities(payload, limits.depth);
+  const oddities = findOddities(payload, limits);
   if (oddities.length > 0) return encodeOddJson(payload, oddities, schema, limits);
   const text = checkSize(JSON.stringify(payload), limits.payloadBytes);
   return schema ? andThen(validate(schema, payload), () => text) : text;
 }
 
-export function decodePayload(body: Body, codec: Codec | undefined, depth: number): unknown {
-  return codec ? codec.decode(bytesOf(body), depth) : parseJson(textOf(body), depth);
+export function decodePayload(body: Body, codec: Codec | undefined, limits: Limits): unknown {
+  checkSize(body, limits.payloadBytes);
+  return codec ? codec.decode(bytesOf(body), limits) : parseJson(textOf(body), limits.depth);
 }
 
 export function checkSize<T extends Body>(body: T, limit: number): T {
   // A UTF-16 unit takes at most three bytes, so most bodies need no counting.
-  if (body.length * 3 <= limit) return body;
-  const size = Buffer.byteLength(body);
-  if (size <= limit) return body;
-  throw new HoldfastError('limit', `payload is ${size} bytes, over the limit of ${limit} (limits.payloadBytes)`);
+  if (body.length * 3 <= limit || Buffer.byteLength(body) <= limit) return body;
+  throw tooLarge(limit);
 }
 
 const NEEDS_COERCION =
-  'which JSON turns into a string or a number. Give it a schema that coerces it back, like z.coerce.date()';
+  'which JSON turns into a string or a number. Give it a schema that coerces it back, like z.coerce.date<Date>() or v.toDate()';
 
 /** A Date or a small bigint changes type on the way, and is accepted only if the schema changes it back. */
 function changesType(oddity: Oddity): boolean {

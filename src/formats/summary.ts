@@ -1,5 +1,6 @@
 import { bytesOf, type Headers, type Packet } from '../contract/index.ts';
 import type { Definition } from '../definitions/definition.ts';
+import { DEFAULT_LIMITS, type Limits, UNLIMITED } from '../definitions/limits.ts';
 import { envelope } from './envelope.ts';
 import type { Format, Reading } from './format.ts';
 import { message } from './message.ts';
@@ -25,25 +26,29 @@ export interface HeldJob extends JobInfo {
   readonly dueAt: Date;
 }
 
-/** Deep enough to show anything that a producer can be set to accept, and shallow enough for the stack. */
-const DEPTH = 1000;
+/** An operator sees the payload of what the default size allows, at any depth that a worker can be set to take. */
+const SHOWN: Limits = { ...DEFAULT_LIMITS, depth: UNLIMITED.depth };
 
 /** Reads a packet whose format may be unknown. Whatever is not an envelope is taken for a message. */
-export function readAny(packet: Packet, definition: Definition | undefined): { format: Format; reading: Reading } {
+export function readAny(
+  packet: Packet,
+  definition: Definition | undefined,
+  limits = UNLIMITED,
+): { format: Format; reading: Reading } {
   if (definition?.kind !== 'message') {
     try {
-      return { format: envelope, reading: envelope.read(packet, DEPTH) };
+      return { format: envelope, reading: envelope.read(packet, limits) };
     } catch {}
   }
-  return { format: message, reading: message.read(packet, DEPTH) };
+  return { format: message, reading: message.read(packet, limits) };
 }
 
-export function summarize(packet: Packet, queue: string, definition?: Definition): JobInfo {
-  const { format, reading } = readAny(packet, definition);
+export function summarize(packet: Packet, queue: string, definition?: Definition, limits = SHOWN): JobInfo {
+  const { format, reading } = readAny(packet, definition, limits);
   const { id, name, attempt, deferrals, priority, correlationId } = reading;
   let payload: unknown;
   try {
-    payload = format.payload(packet, reading, definition, DEPTH);
+    payload = format.payload(packet, reading, definition, limits);
   } catch {
     // `body` still shows what is there.
   }

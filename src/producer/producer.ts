@@ -177,7 +177,7 @@ export function createProducer<QueueName extends string = string>(
         const answer = await abortable(
           track(
             [packet],
-            () => request(queue, packet, given.timeout ?? 30_000),
+            () => request(queue, packet, given.timeout ?? 30_000, given.signal),
             (answered) => answered,
           ),
           given.signal,
@@ -185,7 +185,7 @@ export function createProducer<QueueName extends string = string>(
         if ('error' in answer)
           throw new HoldfastError('request-failed', `The handler of ${name} failed: ${answer.error}`);
         try {
-          return (await validate(reply, decodePayload(answer.body, codec, limits.depth))) as never;
+          return (await validate(reply, decodePayload(answer.body, codec, limits))) as never;
         } catch (cause) {
           throw new HoldfastError('invalid-payload', `The reply to ${name} is not valid: ${reasonOf(cause)}`, {
             cause,

@@ -51,6 +51,11 @@ export class Alarm {
     });
   }
 
+  /** Leaves an alarm that is already set as it is, without reading the clock. */
+  after(millis: number): void {
+    if (this.#time === Infinity) this.by(this.#clock.now() + millis);
+  }
+
   clear(): void {
     this.#cancel?.();
     this.#time = Infinity;

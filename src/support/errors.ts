@@ -63,6 +63,13 @@ export function reasonOf(thrown: unknown): string {
   }
 }
 
+/** Adds what caused an error, without which one like "fetch failed" says nothing. */
+export function fullReasonOf(thrown: unknown): string {
+  const reason = reasonOf(thrown);
+  const cause = types.isNativeError(thrown) && Object.getOwnPropertyDescriptor(thrown, 'cause')?.value;
+  return cause && !reason.includes(reasonOf(cause)) ? `${reason}: ${reasonOf(cause)}` : reason;
+}
+
 /** The stack of a thrown error, followed by those of its first causes. Never throws itself. */
 export function stackOf(thrown: unknown, causes = 3): string | undefined {
   try {

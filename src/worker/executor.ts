@@ -8,8 +8,8 @@ import { type DeadLetter, type DeathCause, readDeadLetter, writeDeath } from '..
 import type { Format, Reading } from '../formats/format.ts';
 import { headerBytes } from '../formats/headers.ts';
 import { formats } from '../formats/index.ts';
-import { checkSize, encodePayload } from '../formats/payload.ts';
-import { type MaybePromise, within } from '../support/async.ts';
+import { encodePayload } from '../formats/payload.ts';
+import { abortable, type MaybePromise, within } from '../support/async.ts';
 import { reasonOf, stackOf } from '../support/errors.ts';
 import { matching, readValue } from '../support/options.ts';
 import { cut } from '../support/text.ts';
@@ -21,8 +21,7 @@ import type { Settler } from './settler.ts';
 import type { Setup } from './setup.ts';
 import { type Outcome, Task } from './task.ts';
 
-/** Beyond a producer's limits, a body has its envelope, and headers have what holdfast and brokers add. */
-const ENVELOPE_BYTES = 4096;
+/** Beyond a producer's limit, headers have what holdfast and brokers add. */
 const ADDED_HEADER_BYTES = 16 * 1024;
 
 const HOOK_TIMEOUT = 10_000;
@@ -63,10 +62,9 @@ export class Executor {
 
     let reading: Reading;
     try {
-      checkSize(packet.body, limits.payloadBytes + (this.#queue.format === 'job' ? ENVELOPE_BYTES : 0));
       if (headerBytes(packet.headers) > limits.headerBytes + ADDED_HEADER_BYTES)
         throw new Error('the headers are too large');
-      reading = this.#format.read(packet, limits.depth);
+      reading = this.#format.read(packet, limits);
     } catch (error) {
       const reason = this.#queue.format === 'job' ? 'malformed envelope' : reasonOf(error);
       return this.#bury({ delivery, handler: this.#onlyHandler }, 'decode', reason, error);
@@ -78,7 +76,7 @@ export class Executor {
 
     try {
       const { definition } = handler;
-      const payload = validate(definition.schema, this.#format.payload(packet, reading, definition, limits.depth));
+      const payload = validate(definition.schema, this.#format.payload(packet, reading, definition, limits));
       if (!(payload instanceof Promise)) return this.#prepare(new Task(delivery, reading, handler, payload));
       return payload.then(
         (value) => this.#prepare(new Task(delivery, reading, handler, value)),
@@ -92,21 +90,28 @@ export class Executor {
   /** Asks the handler's own functions about the payload. A failure there counts as a failure of the handler. */
   #prepare(task: Task): Task | undefined {
     const { retryFor, key, rateLimit } = task.handler;
-    const messageTtl = this.#setup.backend.capabilities.expiry ? undefined : this.#queue.messageTtl;
-    if (messageTtl !== undefined && this.#setup.clock.now() - task.delivery.packet.dueAt > messageTtl) {
-      task.record({ kind: 'drop', reason: `it waited for longer than the queue's messageTtl of ${messageTtl} ms` });
-    } else {
-      try {
-        if (retryFor) task.retry = { ...task.retry, ...readValue("retry's result", retryFor(task.payload), retryRule) };
-        if (key) task.key = readValue("key's result", key(task.payload), keyRule);
-        if (rateLimit?.key) task.rateKey = readValue("rateLimit.key's result", rateLimit.key(task.payload), keyRule);
-        return task;
-      } catch (error) {
-        task.threw(error);
-      }
+    if (this.dropIfExpired(task)) return undefined;
+    try {
+      if (retryFor) task.retry = { ...task.retry, ...readValue("retry's result", retryFor(task.payload), retryRule) };
+      if (key) task.key = readValue("key's result", key(task.payload), keyRule);
+      if (rateLimit?.key) task.rateKey = readValue("rateLimit.key's result", rateLimit.key(task.payload), keyRule);
+      return task;
+    } catch (error) {
+      task.threw(error);
+      this.settle(task, 0);
+      return undefined;
     }
+  }
+
+  /** Drops a task that has passed its queue's `messageTtl`, or will have by `time`. */
+  dropIfExpired(task: Task, time?: number): boolean {
+    const { messageTtl } = this.#queue;
+    const { backend, clock } = this.#setup;
+    if (messageTtl === undefined || backend.capabilities.expiry) return false;
+    if ((time ?? clock.now()) - task.delivery.packet.dueAt <= messageTtl) return false;
+    task.record({ kind: 'drop', reason: `it could not start within the queue's messageTtl of ${messageTtl} ms` });
     this.settle(task, 0);
-    return undefined;
+    return true;
   }
 
   run(task: Task, ended: (task: Task) => void): void {
@@ -134,7 +139,9 @@ export class Executor {
   }
 
   /** Holds a task that a rate limit or a rest keeps from starting. No counter changes. */
-  postpone({ delivery }: Task, dueAt: number): void {
+  postpone(task: Task, dueAt: number): void {
+    const { delivery } = task;
+    if (this.dropIfExpired(task, dueAt)) return;
     this.#settler.track(this.#settler.replace(delivery, { ...delivery.packet, dueAt }));
   }
 
@@ -227,7 +234,7 @@ export class Executor {
       this.#queue.name,
       death,
     );
-    const letter = readDeadLetter(packet, this.#queue.name, handler?.definition);
+    const letter = readDeadLetter(packet, this.#queue.name, handler?.definition, this.#setup.limits);
     await this.#runHook(letter);
 
     const destination = handler && destinationOf(handler, 'deadLetter', backend);
@@ -243,7 +250,7 @@ export class Executor {
     const { onDeadLetter, reporter } = this.#setup;
     if (!onDeadLetter) return;
     try {
-      await within(HOOK_TIMEOUT, Promise.resolve(onDeadLetter(letter)), () => {
+      await within(HOOK_TIMEOUT, abortable(Promise.resolve(onDeadLetter(letter)), this.#settler.givenUp), () => {
         throw new Error(`it did not end within ${HOOK_TIMEOUT} ms`);
       });
     } catch (error) {

@@ -2,6 +2,7 @@
 // with a header that says where to, so they are as durable as any other held packet.
 import { type Backend, bytesOf, type Outgoing, type Packet, type QueueSpec, without } from '../contract/index.ts';
 import { type QueueRef, queueOf } from '../definitions/definition.ts';
+import { UNLIMITED } from '../definitions/limits.ts';
 import { readHeaders } from '../formats/headers.ts';
 import { formats } from '../formats/index.ts';
 import { HoldfastError, reasonOf } from '../support/errors.ts';
@@ -92,7 +93,7 @@ export function throughRetrySlot(
   }
 
   if (kind === 'job' && name !== reading.name) {
-    const counted = formats.job.read(copy, Infinity);
+    const counted = formats.job.read(copy, UNLIMITED);
     copy = formats.job.copy(copy, counted, { ...counted, name }, copy.dueAt);
   }
   if (kind === 'message') destination = { ...destination, queue: { ...destination.queue, name } };

@@ -49,12 +49,16 @@ export interface RateLimit<Payload> {
 export interface HandleOptions<Payload> {
   /** Overrides the job's and the queue's, field by field. */
   retry?: RetryOptions | ((payload: Payload) => RetryOptions);
+  /** Overrides the job's and the queue's. */
   timeout?: opt.Duration;
   /** Where dead letters go. Default: the queue's own dead set. `'drop'` discards them with a warning. */
   deadLetter?: 'drop' | { backend?: Backend; to: QueueRef };
   /** Where the copy goes when a retry is due. Default: back to the same queue. */
   outRetry?: RetrySlot;
-  /** Jobs with the same key run one at a time and in order. A retried or deferred job gives up its place. */
+  /**
+   * Jobs with the same key run one at a time and in order. A retried or deferred job gives up its place.
+   * By default this makes the whole queue `exclusive`: one worker takes from it, and the others stand by.
+   */
   key?: (payload: Payload) => string;
   /** Holds for this worker. Set `exclusive` on the queue to make it hold across workers. */
   rateLimit?: RateLimit<Payload>;

@@ -1,5 +1,5 @@
 // Calls a handler through its middleware, and records on each task how that went. Nothing here throws or rejects.
-import { ignore, isThenable, pending } from '../support/async.ts';
+import { isThenable, pending } from '../support/async.ts';
 import { type Context, TaskContext } from './context.ts';
 import type { BatchItem } from './handler.ts';
 import type { Task } from './task.ts';
@@ -74,15 +74,20 @@ async function runWrapped(
     if (!wrap) return run(ctx);
     let inner: Promise<void> | undefined;
     let awaited = false;
+    let running = false;
+    const ended = (): void => {
+      running = false;
+    };
     await wrap(task.payload, ctx, () => {
+      running = true;
       inner = step(index + 1);
-      inner.catch(ignore);
+      inner.then(ended, ended);
       return watched(inner, () => {
         awaited = true;
       });
     });
     // Middleware that forgot to await `next` must not turn a running or failed handler into a success.
-    if (!awaited) await inner;
+    if (!awaited || (running && !task.outcome)) await inner;
   };
   try {
     await step(0);

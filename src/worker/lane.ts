@@ -2,26 +2,23 @@ import TinyQueue from 'tinyqueue';
 import type { Consumer, Delivery, Subscription, Suspect } from '../contract/index.ts';
 import type { Queue } from '../definitions/queue.ts';
 import { Alarm, monotonicClock } from '../support/clock.ts';
-import { HoldfastError } from '../support/errors.ts';
 import { Executor } from './executor.ts';
 import { Flow } from './flow/flow.ts';
 import type { Handler } from './handler.ts';
-import { ReadAhead } from './read-ahead.ts';
+import { Runs } from './runs.ts';
 import { Settler } from './settler.ts';
 import type { Setup } from './setup.ts';
 import { byUrgency, membersOf, type Task } from './task.ts';
+import { Window } from './window.ts';
 
 /** How often a lane checks that the jobs it read ahead are getting their turn. */
 const STALL_CHECK = 100;
 
-/** With a fixed window, how many jobs can wait for a key or a limit before those behind them are held up. */
-const FIXED_ROOM = 1000;
-
-type Halt = 'starting' | 'paused' | 'resting' | 'stopping';
+type Halt = 'starting' | 'paused' | 'paused for all' | 'resting' | 'stopping';
 
 /**
- * One queue in one worker. It decides how many deliveries to take and when each one starts, and ends the runs
- * that take too long. What a run's outcome means is the executor's business.
+ * One queue in one worker. It takes deliveries from the backend, and decides when each one starts.
+ * What a run's outcome means is the executor's business.
  */
 export class Lane implements Consumer {
   readonly queue: Queue;
@@ -32,15 +29,12 @@ export class Lane implements Consumer {
   readonly #setup: Setup;
   readonly #settler: Settler;
   readonly #executor: Executor;
-  readonly #readAhead: ReadAhead;
+  readonly #window: Window;
   readonly #flows = new Map<Handler, Flow>();
-  /** How many tasks fill every slot, which is more than the slots where there are batches. */
-  readonly #capacity: number;
   readonly #halts = new Set<Halt>(['starting']);
-  readonly #running = new Set<Task>();
+  readonly #runs = new Runs((task, duration) => this.#ended(task, duration));
   #ready = new TinyQueue<Task>([], byUrgency);
 
-  readonly #timeouts = new Alarm(monotonicClock, () => this.#timeOut());
   readonly #stallCheck = new Alarm(monotonicClock, () => this.#checkForStall());
   readonly #rest: Alarm;
 
@@ -58,12 +52,14 @@ export class Lane implements Consumer {
     this.#setup = setup;
     this.#settler = new Settler(setup.reporter, setup.clock, () => this.#changed());
     this.#executor = new Executor(setup, queue, handlers, this.#settler);
-    this.#readAhead = new ReadAhead(queue.concurrency);
-    this.#capacity = Math.max(...handlers.map(({ batch }) => (batch?.size ?? 1) * queue.concurrency));
-    const gated = handlers.some(({ key, rateLimit }) => key ?? rateLimit);
-    this.fixedWindow = queue.prefetch ?? 2 * this.#capacity + (gated ? FIXED_ROOM : 0);
+    this.#window = new Window(queue, handlers);
+    this.fixedWindow = this.#window.fixed;
     this.#rest = new Alarm(setup.clock, () => this.resume('resting'));
-    const hooks = { ready: this.#enqueue, postpone: this.#postpone };
+    const hooks = {
+      fixedWindow: !setup.backend.capabilities.followsWindow,
+      ready: this.#enqueue,
+      postpone: this.#postpone,
+    };
     for (const handler of handlers)
       this.#flows.set(handler, new Flow(handler, handlers.length === 1, setup.clock, hooks));
   }
@@ -72,19 +68,17 @@ export class Lane implements Consumer {
     if (this.#halts.size > 0) return 0;
     let passable = 0;
     for (const flow of this.#flows.values()) passable += flow.passable;
-    const { ahead, room } = this.#readAhead;
-    return (this.queue.prefetch ?? this.#capacity + ahead) + Math.min(passable, room);
+    return this.#window.size(passable);
   }
 
   get inHand(): number {
     // Settling takes no slot, but a backend that cannot store must not have ever more piled on it.
-    return this.#tasks + this.#reading + Math.max(0, this.#settler.count - this.#readAhead.room);
+    return this.#tasks + this.#reading + Math.max(0, this.#settler.count - this.#window.room);
   }
 
   /** `busy` deliveries are being read, run or settled. `waiting` ones wait for a slot or a gate. */
   get load(): { busy: number; waiting: number } {
-    let running = this.#slotsInUse;
-    for (const task of this.#running) running += membersOf(task).length - 1;
+    const running = this.#slotsInUse + this.#runs.extraTasks;
     return { busy: running + this.#reading + this.#settler.count, waiting: this.#tasks - running };
   }
 
@@ -92,7 +86,7 @@ export class Lane implements Consumer {
     // Starting waits until all are in, so that the most urgent one goes first.
     this.#pumping = true;
     for (const delivery of deliveries) {
-      this.#readAhead.arrived(delivery.packet.body.length);
+      this.#window.arrived(delivery.packet.body.length);
       const task = this.#executor.read(delivery);
       if (task instanceof Promise) this.#admitLater(task);
       else if (task) this.#admit(task);
@@ -100,6 +94,12 @@ export class Lane implements Consumer {
     this.#pumping = false;
     this.pump();
     this.#changed();
+  }
+
+  setPaused(paused: boolean): void {
+    if (paused === this.#halts.has('paused for all')) return;
+    if (paused) this.halt('paused for all');
+    else this.resume('paused for all');
   }
 
   revoke(): void {
@@ -133,15 +133,11 @@ export class Lane implements Consumer {
 
   /** Aborts and hands back what is still running, and clears every timer. */
   abandon(): void {
-    const reason = new HoldfastError('closed', 'The worker is stopping');
-    for (const task of this.#running) {
-      this.#running.delete(task);
-      for (const member of membersOf(task)) member.abort(reason);
+    for (const task of this.#runs.abandon()) {
       this.#handBack(task);
       this.#freeSlot();
     }
     this.#settler.giveUp();
-    this.#timeouts.clear();
     this.#rest.clear();
   }
 
@@ -151,6 +147,11 @@ export class Lane implements Consumer {
     this.#pumping = true;
     while (this.#ready.length > 0 && this.#slotsInUse < this.queue.concurrency && this.#setup.guard.open) {
       const task = this.#ready.pop() as Task;
+      if (!task.batch && this.#executor.dropIfExpired(task)) {
+        this.#release(task);
+        this.#changed();
+        continue;
+      }
       if (!this.#flow(task).mayStart(task)) continue;
       this.#slotsInUse++;
       this.#setup.guard.enter();
@@ -158,6 +159,7 @@ export class Lane implements Consumer {
       else this.#start(task);
     }
     this.#pumping = false;
+    if (this.#ready.length > 0 && this.#window.ahead > 0) this.#stallCheck.after(STALL_CHECK);
   }
 
   #flow(task: Task): Flow {
@@ -166,6 +168,7 @@ export class Lane implements Consumer {
 
   #admit(task: Task): void {
     this.#tasks++;
+    if (task.handler.batch) this.#window.batchTasks++;
     if (this.#halts.size > 0) this.#handBack(task);
     else this.#flow(task).admit(task);
   }
@@ -208,23 +211,18 @@ export class Lane implements Consumer {
   }
 
   #start(task: Task): void {
-    task.startedAt = performance.now();
-    this.#running.add(task);
+    this.#runs.begin(task);
     this.#startsSinceCheck++;
-    this.#timeouts.by(task.startedAt + task.handler.timeout);
-    if (this.#ready.length > 0) this.#stallCheck.by(task.startedAt + STALL_CHECK);
-    this.#executor.run(task, this.#end);
+    if (this.#ready.length > 0) this.#stallCheck.after(STALL_CHECK);
+    this.#executor.run(task, this.#runs.end);
   }
 
-  readonly #end = (task: Task): void => {
-    // A run that timed out or was abandoned has ended already, and its late result changes nothing.
-    if (!this.#running.delete(task)) return;
-    const duration = performance.now() - task.startedAt;
-    this.#readAhead.ran(duration);
+  #ended(task: Task, duration: number): void {
+    this.#window.ran(duration);
     if (task.batch) for (const member of task.batch) this.#settle(member, duration);
     else this.#settle(task, duration);
     this.#freeSlot();
-  };
+  }
 
   #settle(task: Task, duration: number): void {
     this.#executor.settle(task, duration);
@@ -243,32 +241,16 @@ export class Lane implements Consumer {
     this.#rest.by(until);
   }
 
-  #timeOut(): void {
-    const now = performance.now();
-    for (const task of [...this.#running]) {
-      const deadline = task.startedAt + task.handler.timeout;
-      if (deadline > now) this.#timeouts.by(deadline);
-      else {
-        const error = new HoldfastError('timeout', `The handler timed out after ${task.handler.timeout} ms`);
-        for (const member of membersOf(task)) {
-          member.threw(error);
-          member.abort(error);
-        }
-        this.#end(task);
-      }
-    }
-  }
-
   /** Jobs that were read ahead on the promise of quick handlers go back if the handlers turn slow. */
   #checkForStall(): void {
     const stalled = this.#startsSinceCheck < this.#ready.length && this.#setup.guard.open;
     this.#startsSinceCheck = 0;
     if (this.#ready.length === 0) return;
     if (!stalled) {
-      this.#stallCheck.by(performance.now() + STALL_CHECK);
+      this.#stallCheck.after(STALL_CHECK);
       return;
     }
-    this.#readAhead.stalled();
+    this.#window.stalled();
     if (this.inHand <= this.window || !this.#setup.backend.capabilities.followsWindow) return;
     this.subscription?.refresh();
     const stays = (task: Task): boolean => task.key !== undefined || task.delivery.answer !== undefined;
@@ -295,6 +277,7 @@ export class Lane implements Consumer {
 
   #release(task: Task): void {
     this.#tasks--;
+    if (task.handler.batch) this.#window.batchTasks--;
     this.#flow(task).release(task);
   }
 

@@ -59,7 +59,7 @@ export class Reporter {
   retried(task: Task, duration: number, reason: string, error: unknown, delay: number): void {
     if (this.#logger) {
       const attempts = `attempt ${task.reading.attempt} of ${task.retry.maxAttempts}`;
-      this.#log('warn', jobEvent(task), `failed ${attempts} and runs again in ${delay} ms`, reason, error);
+      this.#log('warn', jobEvent(task), `failed ${attempts} and is held for at least ${delay} ms`, reason, error);
     }
     if (this.#listeners.retried) this.#emit('retried', { ...runEvent(task, duration), reason, error, delay });
   }

@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import type { Delivery, Outgoing } from '../contract/index.ts';
 import { pending } from '../support/async.ts';
 import { Alarm, type Clock, monotonicClock } from '../support/clock.ts';
@@ -17,12 +18,17 @@ export class Settler {
   readonly #changed: () => void;
   readonly #alarm = new Alarm(monotonicClock, () => this.#tryAgain());
   #nextTry = pending();
-  #givenUp = false;
+  readonly #givingUp = new AbortController();
 
   constructor(reporter: Reporter, clock: Clock, changed: () => void) {
     this.#reporter = reporter;
     this.#clock = clock;
     this.#changed = changed;
+    setMaxListeners(0, this.givenUp);
+  }
+
+  get givenUp(): AbortSignal {
+    return this.#givingUp.signal;
   }
 
   track(settlement: Promise<unknown>): void {
@@ -41,8 +47,8 @@ export class Settler {
         return true;
       } catch (error) {
         this.#reporter.problem('A copy or dead letter could not be stored, so its original is kept', error);
-        if (this.#givenUp || (error instanceof HoldfastError && error.code === 'closed')) break;
-        this.#alarm.by(monotonicClock.now() + STORE_AGAIN_AFTER);
+        if (this.givenUp.aborted || (error instanceof HoldfastError && error.code === 'closed')) break;
+        this.#alarm.after(STORE_AGAIN_AFTER);
         await this.#nextTry.promise;
       }
     }
@@ -70,7 +76,7 @@ export class Settler {
 
   /** Makes the next failure final. */
   giveUp(): void {
-    this.#givenUp = true;
+    this.#givingUp.abort(new HoldfastError('closed', 'the worker has stopped'));
     this.#alarm.clear();
     this.#tryAgain();
   }

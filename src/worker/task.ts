@@ -1,7 +1,7 @@
 import type { Delivery } from '../contract/index.ts';
 import type { RetryPolicy } from '../definitions/retry.ts';
 import type { Reading } from '../formats/format.ts';
-import { isFatal, reasonOf } from '../support/errors.ts';
+import { fullReasonOf, isFatal } from '../support/errors.ts';
 import type { Recorded } from './context.ts';
 import type { Handler } from './handler.ts';
 
@@ -58,7 +58,7 @@ export class Task {
   }
 
   threw(error: unknown): void {
-    const reason = reasonOf(error);
+    const reason = fullReasonOf(error);
     this.record(isFatal(error) ? { kind: 'fail', reason, error } : { kind: 'retry', reason, error, delay: undefined });
   }
 }

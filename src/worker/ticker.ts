@@ -52,7 +52,7 @@ export class Ticker {
       throw new HoldfastError('invalid-payload', `The schedule ${name} cannot enqueue: ${reasonOf(cause)}`, { cause });
     }
     this.#startedAt = this.#setup.clock.now();
-    await this.#tick();
+    await this.#tick(true);
   }
 
   stop(): void {
@@ -60,7 +60,7 @@ export class Ticker {
     this.#alarm.clear();
   }
 
-  async #tick(): Promise<void> {
+  async #tick(starting = false): Promise<void> {
     const { backend, clock, limits } = this.#setup;
     const { name, definition, cron, timezone, catchUp, nextAfter } = this.#schedule;
     if (!backend.advance)
@@ -74,7 +74,9 @@ export class Ticker {
       next = due ?? nextAfter(now);
       const moveTo = (time: number): string =>
         JSON.stringify({ name, job: definition.name, cron, timezone, next: time });
-      if (due === undefined) return { state: moveTo(next) };
+      // In a rolling change the newest worker's expression stands, for as long as someone keeps it moving.
+      const superseded = due === undefined && state && !starting && state.next > now - MISSED_AFTER;
+      if (due === undefined) return superseded ? undefined : { state: moveTo(next) };
       if (due > now) return undefined;
       // All the missed ticks give one job at most, which takes the id of the first.
       const missed = due < Math.max(this.#startedAt - JUST_AFTER, now - MISSED_AFTER);

@@ -6,6 +6,7 @@ import type { Schedule } from '../definitions/schedule.ts';
 import { oneAtATime, pending } from '../support/async.ts';
 import { systemClock } from '../support/clock.ts';
 import { HoldfastError } from '../support/errors.ts';
+import { isLoadingApp } from '../support/loading.ts';
 import * as opt from '../support/options.ts';
 import type { Handler } from './handler.ts';
 import type { Middleware } from './invoke.ts';
@@ -110,7 +111,11 @@ export function createWorker(options: WorkerOptions): Worker {
       }
       return total;
     },
-    start: () => inTurn(start),
+    async start() {
+      if (isLoadingApp())
+        throw refuse('an app for the holdfast command exports its worker. Remove the call to run() or start()');
+      await inTurn(start);
+    },
     stop() {
       // At once, and not in turn: no job may start after this call.
       if (state === 'running') for (const lane of shift?.lanes ?? []) lane.halt('stopping');

@@ -23,3 +23,9 @@ export async function plainClient(address = url) {
       ),
   };
 }
+
+export async function isVersion3() {
+  const connection = await connect(url);
+  await connection.close();
+  return connection.connection.serverProperties.version.startsWith('3.');
+}

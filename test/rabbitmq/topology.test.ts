@@ -77,9 +77,11 @@ needing(withoutBroker, 'queues and holds', () => {
     const ran = [];
     await work(handle(job, (n) => ran.push(n)));
     await expect.poll(() => ran).toEqual([1, 2]);
-    await channel.deleteQueue(job.queue.name);
-    await producer.enqueue(job, 3);
+    await producer.enqueue(job, 3, { delay: '1s' });
     await expect.poll(() => ran).toEqual([1, 2, 3]);
+    await channel.deleteQueue(job.queue.name);
+    await producer.enqueue(job, 4, { delay: '1s' });
+    await expect.poll(() => ran).toEqual([1, 2, 3, 4]);
   });
 
   test('a slow job does not delay the acks of the others', async () => {

@@ -1,4 +1,6 @@
+import { once } from 'node:events';
 import { readdirSync } from 'node:fs';
+import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { defineMessage, handle, raw } from 'holdfast';
@@ -99,7 +101,8 @@ describe('frames', () => {
       small,
       small,
     );
-    await expect(client.producer.enqueue(jobs, 'x'.repeat(2000))).rejects.toThrow('maxFrameBytes');
+    for (const delay of [0, 100])
+      await expect(client.producer.enqueue(jobs, 'x'.repeat(2000), { delay })).rejects.toThrow('maxFrameBytes');
     await bare(Push, backend.address).send(['jobs', '', JSON.stringify('x'.repeat(2000))]);
     await sleep(100);
     await client.producer.enqueue(jobs, 1);
@@ -133,6 +136,33 @@ describe('the store', () => {
     expect((await admin.counts(jobs)).ready).toBe(5000 - seen.size);
     await worker.start();
     await expect.poll(() => seen.size).toBe(5000);
+  });
+
+  test('takes the running jobs too, if the backend is closed under its worker', async () => {
+    const store = memory();
+    const { client, worker, backend } = await pair(
+      zmqQueue,
+      handle(jobs, (_, ctx) => sleep(300).then(() => ctx.retry())),
+      { store },
+    );
+    await client.producer.enqueueMany(jobs, upTo(20));
+    await expect.poll(() => worker.load.busy).toBe(16);
+    await Promise.all([worker.stop(), backend.close()]);
+    expect(await store.counts('jobs')).toMatchObject({ ready: 20 });
+  });
+
+  test('is not waited for without end by a stop, while a sender keeps sending', async () => {
+    const { backend, worker } = await pair(
+      zmqQueue,
+      handle(jobs, () => {}),
+    );
+    const flood = `import { Push } from 'zeromq'; const push = new Push({ linger: 0 }); push.connect('${backend.address}');
+      console.log('sending');
+      for (const end = Date.now() + 20000; Date.now() < end; await new Promise((go) => setTimeout(go, 2))) await push.send(['jobs', '', '1']);`;
+    const sender = node(['--input-type=module', '-e', flood]);
+    await new Promise((resolve) => worker.on('done', resolve));
+    await worker.stop();
+    expect(sender.child.exitCode).toBe(null);
   });
 
   test('keeps a delayed send for the next sender', async () => {
@@ -210,6 +240,14 @@ describe('peers', () => {
   test.each([zmqQueue, zmqFanout, zmqRpc])('with none, an enqueue fails after its wait (%#)', async (create) => {
     const { producer } = end(create, { connect: `tcp://127.0.0.1:${await freePort()}`, sendTimeout: 200 });
     await expect(producer.enqueue(jobs, 1)).rejects.toThrow(/No peer .* within 200 ms/);
+  });
+
+  test('a port that accepts and says nothing is no peer', async () => {
+    const silent = createServer((socket) => socket.resume().on('error', () => {})).listen(0, '127.0.0.1');
+    onTestFinished(() => void silent.close());
+    await once(silent, 'listening');
+    const { producer } = end(zmqQueue, { connect: `tcp://127.0.0.1:${silent.address().port}`, sendTimeout: 300 });
+    await expect(producer.enqueue(jobs, 1)).rejects.toThrow('No peer');
   });
 
   test('with none, close rejects the enqueue and the process exits', async () => {

@@ -54,6 +54,7 @@ export class MemoryBackend implements Backend {
       const queue = this.#open(consumer.queue.name);
       const taken = new Set<Entry>();
       this.#consumers.set(consumer, taken);
+      consumer.setPaused(queue.paused);
       const close = async (): Promise<void> => {
         this.#consumers.delete(consumer);
         for (const entry of taken) queue.place(entry, this.clock.now());
@@ -82,12 +83,17 @@ export class MemoryBackend implements Backend {
     yield letters.map((entry) => ({ ...this.#delivery(queue, entry, () => entry.state === 'dead'), handBack() {} }));
   }
 
+  async hasQueue(name: string): Promise<boolean> {
+    return this.#queues.has(name);
+  }
+
   async isPaused(name: string): Promise<boolean> {
     return this.#peek(name).paused;
   }
 
   async setPaused(name: string, paused: boolean): Promise<void> {
     this.#open(name).paused = paused;
+    for (const consumer of this.#consumers.keys()) if (consumer.queue.name === name) consumer.setPaused(paused);
   }
 
   async listQueues(): Promise<string[]> {
@@ -153,7 +159,7 @@ export class MemoryBackend implements Backend {
       const queue = this.#queues.get(consumer.queue.name) as MemoryQueue;
       this.#alarm.by(queue.promote(this.clock.now()));
       const wanted = consumer.window - consumer.inHand;
-      if (wanted <= 0 || queue.paused || (queue.owner ?? consumer) !== consumer) continue;
+      if (wanted <= 0 || (queue.owner ?? consumer) !== consumer) continue;
       if (consumer.exclusive) queue.owner = consumer;
       const entries = queue.take(wanted);
       if (entries.length === 0) continue;

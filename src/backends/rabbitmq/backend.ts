@@ -99,6 +99,10 @@ export class RabbitmqBackend implements Backend {
     yield* browse(await this.#consuming.soon(), this.#outlet, deadQueue(queue), queue);
   }
 
+  async hasQueue(queue: string): Promise<boolean> {
+    return (await (await this.#consuming.soon()).check(queue)) !== undefined;
+  }
+
   async isPaused(queue: string): Promise<boolean> {
     return Boolean((await (await this.#consuming.soon()).check(pauseQueue(queue)))?.messageCount);
   }

@@ -2,8 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { ConsumeMessage } from 'amqplib';
 import type { Delivery } from '../../contract/index.ts';
 import { ignore, pending, within } from '../../support/async.ts';
-import { HoldfastError } from '../../support/errors.ts';
 import { type Connection, closeConsuming } from './link.ts';
+import { lock } from './lock.ts';
 import type { Outlet } from './outlet.ts';
 import { toPacket } from './properties.ts';
 
@@ -11,7 +11,7 @@ const PAGE = 250;
 
 /** If nothing comes for this long, the rest has expired or been taken. */
 const SILENCE = 2000;
-const WAIT_FOR_OTHERS = 30_000;
+const WAIT_FOR_OTHERS = 120_000;
 
 /**
  * Goes through the messages that are in `source` at the call. `replace` moves one to `target`.
@@ -25,8 +25,25 @@ export async function* browse(
   source: string,
   target: string,
 ): AsyncGenerator<Delivery[]> {
-  let left = await countOnceFree(connection, source);
-  if (left === 0) return;
+  if (!(await connection.check(source))) return;
+  const unlock = await lock(connection, source, WAIT_FOR_OTHERS);
+  try {
+    const count = (await connection.check(source))?.messageCount ?? 0;
+    if (count > 0) yield* pages(connection, outlet, source, target, count);
+  } finally {
+    await unlock();
+  }
+}
+
+async function* pages(
+  connection: Connection,
+  outlet: Outlet,
+  source: string,
+  target: string,
+  count: number,
+): AsyncGenerator<Delivery[]> {
+  let left = count;
+  let staying = count;
   const channel = await connection.channel();
   const arrived: ConsumeMessage[] = [];
   const tags: string[] = [];
@@ -36,13 +53,17 @@ export async function* browse(
     more.resolve(message !== null);
   };
 
+  const ack = (message: ConsumeMessage): void => {
+    channel.ack(message);
+    staying--;
+  };
+
   const deliveryOf = (message: ConsumeMessage): Delivery => {
     const isJob = message.properties.headers?.['x-attempt'] !== undefined || message.properties.type !== undefined;
     return {
       packet: toPacket(message, target, isJob),
-      finish: () => channel.ack(message),
-      replace: (successor) =>
-        outlet.move(target, successor, isJob, message.properties).then(() => channel.ack(message)),
+      finish: () => ack(message),
+      replace: (successor) => outlet.move(target, successor, isJob, message.properties).then(() => ack(message)),
       handBack: ignore,
     };
   };
@@ -64,17 +85,8 @@ export async function* browse(
     await channel.checkQueue(source);
   } finally {
     await closeConsuming(channel, tags, source);
+    // The broker requeues in its own time, and the next reader must find them all.
+    for (let looks = 0; looks < 100 && ((await connection.check(source))?.messageCount ?? staying) < staying; looks++)
+      await sleep(10);
   }
-}
-
-async function countOnceFree(connection: Connection, queue: string): Promise<number> {
-  for (
-    const since = performance.now();
-    performance.now() - since < WAIT_FOR_OTHERS;
-    await sleep(20 + Math.random() * 60)
-  ) {
-    const found = await connection.check(queue);
-    if (!found?.consumerCount) return found?.messageCount ?? 0;
-  }
-  throw new HoldfastError('unavailable', `${queue} cannot be read while another consumer has it`);
 }

@@ -1,9 +1,8 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { GetMessage } from 'amqplib';
 import type { CursorStep, QueueSpec } from '../../contract/index.ts';
 import { ignore } from '../../support/async.ts';
 import type { Connection } from './link.ts';
-import { tryLock } from './lock.ts';
+import { lock } from './lock.ts';
 import type { Outlet } from './outlet.ts';
 import type { Settings } from './settings.ts';
 import { declareQueue, hashedQueue, plainArguments } from './topology.ts';
@@ -21,11 +20,7 @@ export async function advance(
   { queue, cursor, step }: { queue: QueueSpec; cursor: string; step: CursorStep },
 ): Promise<void> {
   const name = hashedQueue(queue.name, 'cron', cursor);
-  let unlock = await tryLock(connection, name);
-  for (let pause = 10; !unlock; pause = Math.min(pause * 2, 500)) {
-    await sleep(pause * (1 + Math.random()));
-    unlock = await tryLock(connection, name);
-  }
+  const unlock = await lock(connection, name, settings.enqueueTimeout);
   try {
     const channel = await connection.channel();
     try {

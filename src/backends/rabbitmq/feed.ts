@@ -21,7 +21,6 @@ export class Feed implements Subscription {
   readonly #stop = new AbortController();
   #inlet: Inlet | undefined;
   #unlock: (() => Promise<void>) | undefined;
-  #lastPaused = false;
   #running: Promise<void> | undefined;
 
   constructor(link: Link, outlet: Outlet, settings: Settings, consumer: Consumer) {
@@ -56,7 +55,10 @@ export class Feed implements Subscription {
     for (let first = true; !signal.aborted; first = false) {
       try {
         const connection = await abortable(this.#link.connection(), signal);
-        if (!first) await this.#declare(connection);
+        if (!first) {
+          await this.#declare(connection);
+          await this.#outlet.holds.rebind(connection, this.#consumer.queue.name);
+        }
         await this.#consume(connection);
       } catch (error) {
         if (!signal.aborted) this.#consumer.report((this.#link.down && this.#link.lastError) || (error as Error));
@@ -77,6 +79,7 @@ export class Feed implements Subscription {
       this.#unlock = await tryLock(connection, queue.name);
       if (!this.#unlock) await sleep(LOOK_EVERY, undefined, { signal: this.#stop.signal });
     }
+    await this.#lookAtPause(connection);
     const channel = await connection.channel();
     const lost = new AbortController();
     channel.on('error', (error) => lost.abort(error));
@@ -85,14 +88,19 @@ export class Feed implements Subscription {
     this.#inlet = inlet;
     const ended = AbortSignal.any([lost.signal, this.#stop.signal]);
     while (!ended.aborted) {
-      // The flag lives on one node. While that node is down, the queue stays as it was last seen, or else runs.
-      const paused = connection.control((control) => declarePause(control, queue.name));
-      inlet.paused = await abortable(paused, ended).catch(() => this.#lastPaused);
-      this.#lastPaused = inlet.paused;
       inlet.refresh();
       await this.#pause(LOOK_EVERY, ended);
+      if (!ended.aborted) await abortable(this.#lookAtPause(connection), ended).catch(ignore);
     }
     if (!inlet.closedOnPurpose) lost.signal.throwIfAborted();
+  }
+
+  /** The flag lives on one node. While that node is down, the queue stays as it was last seen. */
+  async #lookAtPause(connection: Connection): Promise<void> {
+    const paused = await connection
+      .control((channel) => declarePause(channel, this.#consumer.queue.name))
+      .catch(ignore);
+    if (typeof paused === 'boolean') this.#consumer.setPaused(paused);
   }
 
   #pause(millis: number, signal: AbortSignal): Promise<void> {

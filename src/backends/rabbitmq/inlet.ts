@@ -48,7 +48,6 @@ class AmqpDelivery implements Delivery {
  * one has closed, settling its deliveries does nothing: the broker has requeued them.
  */
 export class Inlet {
-  paused = true;
   /** Brings the broker up to date at the end of this tick: acks, the prefetch, and what is handed back. */
   readonly refresh: () => void = oncePerTick(() => this.#flush());
   readonly #connection: Connection;
@@ -162,7 +161,7 @@ export class Inlet {
   /** The window, in steps that double, because a new prefetch takes a new consumer. */
   #wantedPrefetch(): number {
     const { window } = this.#consumer;
-    if (this.paused || window === 0 || this.#requeuesByClosing) return 0;
+    if (window === 0 || this.#requeuesByClosing) return 0;
     this.#base = Math.min(this.#base, window);
     if (this.#fixed) return Math.min(this.#consumer.fixedWindow, MAX_PREFETCH);
     const wanted = Math.min(this.#base + Math.floor(2 ** Math.ceil(Math.log2(window - this.#base))), MAX_PREFETCH);

@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type Channel, type ChannelModel, connect } from 'amqplib';
+import { type Channel, type ChannelModel, type ConfirmChannel, connect } from 'amqplib';
 import { closedError } from '../../contract/index.ts';
 import { abortable, ignore, oneAtATime, within } from '../../support/async.ts';
 import { HoldfastError, reasonOf } from '../../support/errors.ts';
@@ -54,7 +54,17 @@ export class Connection {
   }
 
   async channel(): Promise<Channel> {
-    return (await this.model.createChannel()).on('error', ignore);
+    return this.#checked(await this.model.createChannel());
+  }
+
+  async confirmChannel(): Promise<ConfirmChannel> {
+    return this.#checked(await this.model.createConfirmChannel());
+  }
+
+  /** The connection may have closed in the same read that opened the channel, whose 'close' nobody then heard. */
+  #checked<C extends Channel>(channel: C): C {
+    if (!this.open) throw new Error('The connection was closed');
+    return channel.on('error', ignore);
   }
 
   /** For declares and checks. A refusal closes its channel, so they take turns on one that nothing else uses. */
@@ -169,7 +179,10 @@ export class Link {
     const clientProperties = { connection_name: `${connectionName} ${this.#role}` };
     const options = { ...tls, signal: socket.signal, noDelay: true, timeout: CONNECT_TIMEOUT, clientProperties };
     const connection = new Connection(await connect(url.href, options));
-    writeOncePerTick((connection.model.connection as unknown as { stream: Socket }).stream);
+    const { stream } = connection.model.connection as unknown as { stream: Socket };
+    // amqplib handles a whole read before anyone can listen, so a close may have come with the opening.
+    if (stream.writableEnded || stream.destroyed) throw new Error('it closed the connection at once');
+    writeOncePerTick(stream);
     connection.model.on('close', (error) => {
       connection.open = false;
       socket.abort();

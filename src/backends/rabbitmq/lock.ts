@@ -1,4 +1,6 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { ignore } from '../../support/async.ts';
+import { HoldfastError } from '../../support/errors.ts';
 import { type Connection, codeOf, RESOURCE_LOCKED } from './link.ts';
 
 /** The broker lets a connection declare its own exclusive queue twice, so those are remembered here. */
@@ -26,4 +28,14 @@ export async function tryLock(connection: Connection, queue: string): Promise<((
     await connection.control((channel) => channel.deleteQueue(name)).catch(ignore);
     mine.delete(name);
   };
+}
+
+/** Waits its turn for the lock, for up to `patience` milliseconds. */
+export async function lock(connection: Connection, queue: string, patience: number): Promise<() => Promise<void>> {
+  for (let waited = 0, pause = 10; waited < patience; waited += pause, pause = Math.min(pause * 2, 500)) {
+    const unlock = await tryLock(connection, queue);
+    if (unlock) return unlock;
+    await sleep(pause * (0.5 + Math.random()));
+  }
+  throw new HoldfastError('unavailable', `Another client has kept ${queue} to itself for ${patience} ms`);
 }

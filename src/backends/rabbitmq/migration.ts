@@ -36,7 +36,7 @@ export class Migration {
 
   async run(apply: boolean): Promise<string[]> {
     if (!apply) return (await this.#plan()).map(({ words }) => words);
-    const unlock = await tryLock(this.#connection, `${this.#queue.name}.migrating`);
+    const unlock = await tryLock(this.#connection, `${this.#queue.name}.migration`);
     if (!unlock) throw this.#refuse('another migration of it is under way');
     try {
       const steps = await this.#plan();

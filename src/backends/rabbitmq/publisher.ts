@@ -53,7 +53,7 @@ export class Publisher {
   readonly #declared = new Map<string, number>();
   readonly #alarm = new Alarm(monotonicClock, () => this.#expire());
   #waiting = new Fifo<Send>();
-  #open: { connection: Connection; channel: ConfirmChannel } | undefined;
+  #channel: ConfirmChannel | undefined;
   #bytesInFlight = 0;
   #lastConfirm = 0;
   /** A slow declare must still let its messages go, or a short lease would never be met. `#renew` covers them. */
@@ -107,13 +107,13 @@ export class Publisher {
     const fresh =
       declaredAt !== undefined &&
       (!route.lease || performance.now() - declaredAt < route.lease / 4 || this.#justDeclared === route.name);
-    if (!this.#open || !fresh) {
+    if (!this.#channel || !fresh) {
       void this.#prepare(route, send.call);
       return false;
     }
     const { content, options } = send.letter.encode();
     const flight: Flight = { send, route, declaredAt, id: options.messageId, bytes: content.length, returned: false };
-    this.#open.channel.publish(route.exchange, route.routingKey, content, options, (error) =>
+    this.#channel.publish(route.exchange, route.routingKey, content, options, (error) =>
       this.#confirmed(flight, error),
     );
     this.#inFlight.add(flight);
@@ -126,7 +126,7 @@ export class Publisher {
     let connection: Connection | undefined;
     try {
       connection = await this.#link.connection();
-      this.#open ??= { connection, channel: await this.#openChannel(connection) };
+      this.#channel ??= await this.#openChannel(connection);
       await this.#declare(connection, route);
       this.#justDeclared = route.name;
     } catch (error) {
@@ -149,7 +149,7 @@ export class Publisher {
   }
 
   async #openChannel(connection: Connection): Promise<ConfirmChannel> {
-    const channel = await connection.model.createConfirmChannel();
+    const channel = await connection.confirmChannel();
     let refusal: Error | undefined;
     channel.on('error', (error) => {
       refusal = error;
@@ -204,7 +204,7 @@ export class Publisher {
   }
 
   #lost(refusal: Error | undefined): void {
-    this.#open = undefined;
+    this.#channel = undefined;
     this.#declared.clear();
     // One message over the broker's limit closes the channel for all, so only the large ones are blamed.
     const maxBytes = Number(/larger than (?:configured )?max size (\d+)/.exec(refusal?.message ?? '')?.[1]);

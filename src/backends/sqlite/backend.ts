@@ -81,6 +81,10 @@ export class SqliteBackend implements Backend {
     }
   }
 
+  async hasQueue(queue: string): Promise<boolean> {
+    return (await this.listQueues()).includes(queue);
+  }
+
   async isPaused(queue: string): Promise<boolean> {
     return (await this.#file.read((sql) => queues.look(sql, queue).paused)) ?? false;
   }

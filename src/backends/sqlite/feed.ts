@@ -7,25 +7,34 @@ import * as queues from './queues.ts';
 /** Claims the jobs of one queue for one consumer, and remembers when it is worth looking again. */
 export class Feed {
   readonly consumer: Consumer;
-  /** The queue may have changed since it was last found to have nothing for this consumer. */
-  stale = true;
   /** When the first held job can be claimed. */
   wakeAt = Infinity;
+  /** The queue has changed since the last look, which is then taken even if the consumer has no room. */
+  #changed = true;
+  #mayHaveWork = false;
+  #paused = false;
   #claimed: jobs.Stored[] = [];
 
   constructor(consumer: Consumer) {
     this.consumer = consumer;
   }
 
+  changed(): void {
+    this.#changed = true;
+  }
+
   /** Whether there is anything to claim. It only reads, so idle workers do not fight over the write lock. */
   hasWork(sql: Connection, worker: number, now: number): queues.Look | undefined {
     const { window, inHand, queue } = this.consumer;
-    if ((!this.stale && now < this.wakeAt) || window <= inHand) return undefined;
+    const hasRoom = inHand < window;
+    if (!this.#changed && !(hasRoom && (this.#mayHaveWork || now >= this.wakeAt))) return undefined;
     const look = queues.look(sql, queue.name);
     const allowed = !look.paused && (look.owner ?? worker) === worker;
     this.wakeAt = allowed ? look.nextDue + 1 : Infinity;
-    this.stale = allowed && (look.hasReady || now >= this.wakeAt);
-    return this.stale ? look : undefined;
+    this.#changed = false;
+    this.#paused = look.paused;
+    this.#mayHaveWork = allowed && (look.hasReady || now >= this.wakeAt);
+    return hasRoom && this.#mayHaveWork ? look : undefined;
   }
 
   claim(sql: Connection, worker: number, now: number): void {
@@ -39,6 +48,7 @@ export class Feed {
 
   /** Only after the commit: until then the claim could still be rolled back. */
   deliver(claims: Claims): void {
+    this.consumer.setPaused(this.#paused);
     if (this.#claimed.length === 0) return;
     const { name } = this.consumer.queue;
     this.consumer.deliver(this.#claimed.splice(0).map((job) => claims.deliveryOf(job, name)));
@@ -46,6 +56,6 @@ export class Feed {
 
   rolledBack(): void {
     this.#claimed = [];
-    this.stale = true;
+    this.#changed = true;
   }
 }

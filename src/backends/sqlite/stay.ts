@@ -37,12 +37,14 @@ export class Stay implements Participant {
         for (const { consumer } of this.#feeds) register(sql, consumer.queue.name);
         for (const id of findDeadWorkers(sql)) removeWorker(sql, id, true);
         this.#claims = new Claims(this.#file, new Presence(sql));
+        for (const feed of this.#feeds) feed.hasWork(sql, this.#claims.presence.id, Date.now());
       });
     } catch (error) {
       this.#claims?.presence.end();
       throw error;
     }
     this.#file.participants.add(this);
+    this.deliver();
     this.#watcher = new Watcher(this.#file.path, this.#file.schedule);
     this.#sweeper = setInterval(() => void this.#sweep().catch((error: Error) => this.#report(error)), SWEEP_EVERY);
     let open = this.#feeds.length;
@@ -57,7 +59,7 @@ export class Stay implements Participant {
   }
 
   changed(queue: string | undefined): void {
-    for (const feed of this.#feeds) if (queue === undefined || feed.consumer.queue.name === queue) feed.stale = true;
+    for (const feed of this.#feeds) if (queue === undefined || feed.consumer.queue.name === queue) feed.changed();
   }
 
   needsCommit(sql: Connection): boolean {
@@ -67,6 +69,7 @@ export class Stay implements Participant {
     this.#noticeOthers(sql);
     const now = Date.now();
     if (this.#feeds.some((feed) => feed.hasWork(sql, presence.id, now))) return true;
+    this.deliver();
     for (const { wakeAt } of this.#feeds) if (wakeAt > now) this.#due.by(wakeAt);
     return false;
   }

@@ -88,12 +88,12 @@ export class ZmqBackend implements Backend {
     }
   }
 
-  async request(queue: QueueSpec, packet: Outgoing, timeout: number): Promise<Answer> {
+  async request(queue: QueueSpec, packet: Outgoing, timeout: number, signal?: AbortSignal): Promise<Answer> {
     if (this.#receiver)
       throw unsupported(this, 'send a request from the end that answers. Give the requester a zmqRpc of its own');
     const { requests } = this.#sender();
     if (!requests) throw unsupported(this, `carry a reply on a ${this.#settings.pattern} socket. Requests need zmqRpc`);
-    return requests.send(queue.name, packet, timeout);
+    return requests.send(queue.name, packet, timeout, signal);
   }
 
   async consume(consumers: readonly Consumer[]): Promise<Subscription[]> {
@@ -130,6 +130,10 @@ export class ZmqBackend implements Backend {
 
   browseDead(queue: string): AsyncIterable<readonly Delivery[]> {
     return this.store.browseDead(queue);
+  }
+
+  hasQueue(queue: string): Promise<boolean> {
+    return this.store.hasQueue(queue);
   }
 
   isPaused(queue: string): Promise<boolean> {

@@ -45,6 +45,7 @@ function readHeaderFrame(frame: Buffer): Headers {
   const entries: [string, string][] = [];
   for (const line of textOf(frame).split('\n')) {
     const colon = line.indexOf(':');
+    if (/\r(?!$)/.test(line)) throw new Error('a header line has a carriage return inside it');
     if (colon !== -1) entries.push([line.slice(0, colon).trim().toLowerCase(), line.slice(colon + 1).trim()]);
     else if (line.trim() !== '') throw new Error('a header line has no colon');
   }

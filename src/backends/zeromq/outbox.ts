@@ -49,6 +49,8 @@ export class Outbox implements Consumer {
   }
 
   async hold(name: string, packets: readonly Outgoing[], signal: AbortSignal | undefined): Promise<undefined> {
+    this.#sender.frame(name, packets);
+    await this.#sender.opened;
     await this.#subscribe();
     await this.#store.publish(
       this.queue,
@@ -66,6 +68,8 @@ export class Outbox implements Consumer {
       this.#sending.add(sending);
     }
   }
+
+  setPaused(): void {}
 
   revoke(): void {}
 

@@ -74,8 +74,9 @@ export class Port<S extends Socket> {
   }
 
   /** Ends the connections, while what has already arrived can still be read. Only a bound socket allows that. */
-  async stopListening(): Promise<void> {
+  async stopListening(): Promise<boolean> {
     if (this.#settings.binds) await this.socket.unbind(this.address).catch(ignore);
+    return this.#settings.binds;
   }
 
   close(): void {

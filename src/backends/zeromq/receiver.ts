@@ -54,7 +54,7 @@ export class Receiver {
     const { socket } = this.port;
     try {
       const stored = await this.#store.consume(this.#subscribers.map((subscriber) => subscriber.storeConsumer));
-      await Promise.all(this.#subscribers.map((subscriber, index) => subscriber.start(stored[index] as Subscription)));
+      for (const [index, subscriber] of this.#subscribers.entries()) subscriber.attach(stored[index] as Subscription);
       if (socket instanceof Sub) socket.subscribe(...this.#byName.keys());
       await this.port.open();
     } catch (error) {
@@ -81,7 +81,7 @@ export class Receiver {
   async #drainAndClose(): Promise<void> {
     if (this.#reading) {
       this.#wake();
-      if (!(await this.#silence())) await this.port.stopListening().then(() => this.#silence());
+      if (!(await this.#silence()) && (await this.port.stopListening())) await this.#silence();
       await this.#inTurn(async () => {});
     }
     this.port.close();
@@ -107,6 +107,8 @@ export class Receiver {
       try {
         frames = await socket.receive();
       } catch {
+        // The socket has closed, or is busy unbinding, which needs the event loop to turn.
+        await sleep(1);
         continue;
       }
       this.#received++;

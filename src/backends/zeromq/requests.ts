@@ -14,8 +14,6 @@ interface Open {
   readonly timeout: number;
   readonly deadline: number;
   readonly answer: Pending<Answer>;
-  /** Keeps a request that has timed out from being sent after all. */
-  aborted: boolean;
 }
 
 /** The requests in flight on a DEALER, matched to their answers by correlation id. */
@@ -29,12 +27,20 @@ export class Requests {
     sender.opened.then(() => this.#read(sender.port.socket as Dealer)).catch(ignore);
   }
 
-  send(name: string, packet: Outgoing, timeout: number): Promise<Answer> {
+  send(name: string, packet: Outgoing, timeout: number, signal: AbortSignal | undefined): Promise<Answer> {
     const { id } = packet;
-    const open: Open = { name, timeout, deadline: performance.now() + timeout, answer: pending(), aborted: false };
+    const open: Open = { name, timeout, deadline: performance.now() + timeout, answer: pending() };
     const headers = { ...packet.headers, [CORRELATION_ID]: id, [TAKES_ERRORS]: '1' };
-    this.#sender.send(name, [{ ...packet, headers }], open).catch((error) => this.#fail(id, error));
-    this.#open.set(id, open);
+    const all = this.#open;
+    // A request that has been given up is not sent after all.
+    const wanted = {
+      get aborted() {
+        return signal?.aborted === true || !all.has(id);
+      },
+    };
+    // The writer looks at `wanted` on a later turn at the soonest.
+    this.#sender.send(name, [{ ...packet, headers }], wanted).catch((error) => this.#fail(id, error));
+    all.set(id, open);
     this.#alarm.by(open.deadline);
     return open.answer.promise;
   }
@@ -68,7 +74,6 @@ export class Requests {
     const open = this.#open.get(id);
     if (!open) return;
     this.#open.delete(id);
-    open.aborted = true;
     open.answer.reject(error);
   }
 }

@@ -30,8 +30,6 @@ export class Sender {
   #writing: Promise<void> | undefined;
   #peers = 0;
   #lastHadPeer = 0;
-  /** A peer that refuses the handshake is connected for a moment, so it takes two looks to count. */
-  #wasConnected = false;
 
   constructor(settings: Settings) {
     const { pattern, highWaterMark, sendTimeout } = settings;
@@ -45,16 +43,22 @@ export class Sender {
       pattern === 'fanout' ? { ...options, noDrop: true } : options,
     );
     const { socket } = this.port;
-    socket.events.on(settings.binds ? 'accept' : 'connect', () => this.#peers++);
-    socket.events.on('disconnect', () => this.#peers--);
+    // A connection is a peer only after its handshake, but a disconnect does not say which kind has ended.
+    let strangers = 0;
+    socket.events.on(settings.binds ? 'accept' : 'connect', () => strangers++);
+    socket.events.on('handshake', () => {
+      strangers--;
+      this.#peers++;
+    });
+    socket.events.on('disconnect', () => (strangers > 0 ? strangers-- : this.#peers--));
     this.opened = this.port.open();
     if (socket instanceof XPublisher) this.opened.then(() => this.#trackSubscriptions(socket)).catch(ignore);
   }
 
-  /** Resolves when the socket has taken every message for a connected peer. */
-  send(name: string, packets: readonly Outgoing[], signal?: Call['signal']): Promise<undefined> {
+  /** Throws for what could never be sent. */
+  frame(name: string, packets: readonly Outgoing[]): Body[][] {
     const { maxFrameBytes } = this.#settings;
-    const messages = packets.map(({ headers, body }) => {
+    return packets.map(({ headers, body }) => {
       // The receiver would drop the connection without a word.
       if (body.length * 3 > maxFrameBytes && Buffer.byteLength(body) > maxFrameBytes) {
         throw new HoldfastError(
@@ -64,6 +68,11 @@ export class Sender {
       }
       return [name, writeHeaderFrame(headers), body];
     });
+  }
+
+  /** Resolves when the socket has taken every message for a connected peer. */
+  send(name: string, packets: readonly Outgoing[], signal?: Call['signal']): Promise<undefined> {
+    const messages = this.frame(name, packets);
     const call: Call = { name, messages, done: pending(), signal, since: performance.now() };
     this.#calls.push(call);
     this.#writing ??= this.#write();
@@ -111,8 +120,7 @@ export class Sender {
   #checkPatience({ name, since }: Call, hasPeer: boolean): void {
     const { sendTimeout, pattern } = this.#settings;
     if (this.port.socket.closed) throw closedError('zeromq');
-    if (hasPeer && this.#wasConnected) this.#lastHadPeer = performance.now();
-    this.#wasConnected = hasPeer;
+    if (hasPeer) this.#lastHadPeer = performance.now();
     if (performance.now() - Math.max(since, this.#lastHadPeer) < sendTimeout) return;
     const nobody = pattern === 'fanout' ? `No peer subscribed to ${name}` : 'No peer connected';
     throw new HoldfastError('unavailable', `${nobody} at ${this.port.address} within ${sendTimeout} ms (sendTimeout)`);

@@ -2,10 +2,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Answer, Backend, Consumer, Delivery, Outgoing, Packet, Subscription } from '../../contract/index.ts';
 import { HoldfastError } from '../../support/errors.ts';
 
-const LOOK_EVERY = 1000;
 const SAVE_AGAIN_AFTER = 500;
 
-/** A message from the socket. It exists only in memory, so there is nothing to remove, and all else is a write. */
+/** A message from the socket. It exists only in memory, so anything but finishing it is a write to the store. */
 export class SocketDelivery implements Delivery {
   readonly packet: Packet;
   readonly fault: Delivery['fault'];
@@ -17,15 +16,24 @@ export class SocketDelivery implements Delivery {
     this.packet = packet;
     this.fault = fault;
     this.answer = answer;
+    subscriber.unsettled.add(this);
   }
 
-  finish(): void {}
+  finish(): void {
+    this.#subscriber.unsettled.delete(this);
+  }
 
-  replace(successor: Outgoing): Promise<void> {
-    return this.#subscriber.store(successor);
+  async replace(successor: Outgoing): Promise<void> {
+    const { unsettled } = this.#subscriber;
+    if (!unsettled.delete(this)) return;
+    await this.#subscriber.store(successor).catch((error: unknown) => {
+      unsettled.add(this);
+      throw error;
+    });
   }
 
   handBack(): void {
+    if (!this.#subscriber.unsettled.delete(this)) return;
     if (this.answer) this.answer({ error: 'the worker stopped or paused before the request was handled' });
     else this.#subscriber.save(this.packet);
   }
@@ -34,12 +42,11 @@ export class SocketDelivery implements Delivery {
 /** One consumer, fed by the socket and by its queue in the store. */
 export class Subscriber {
   readonly consumer: Consumer;
+  readonly unsettled = new Set<SocketDelivery>();
   readonly #store: Backend;
   readonly #mayHaveRoom: () => void;
   readonly #saving = new Set<Promise<void>>();
   #fromStore: Subscription | undefined;
-  #timer: NodeJS.Timeout | undefined;
-  #paused = true;
 
   constructor(consumer: Consumer, store: Backend, mayHaveRoom: () => void) {
     this.consumer = consumer;
@@ -48,7 +55,7 @@ export class Subscriber {
   }
 
   get hasRoom(): boolean {
-    return !this.#paused && this.consumer.inHand < this.consumer.window;
+    return this.consumer.inHand < this.consumer.window;
   }
 
   /** The store gets a wider window than the socket, which would otherwise take every free place before it. */
@@ -65,16 +72,15 @@ export class Subscriber {
         return consumer.inHand;
       },
       deliver: (deliveries) => consumer.deliver(deliveries),
+      setPaused: (paused) => consumer.setPaused(paused),
       // Not passed on: the consumer would also forget the socket's messages, and nothing would bring those back.
       revoke() {},
       report: (error) => consumer.report(error),
     };
   }
 
-  async start(fromStore: Subscription): Promise<void> {
+  attach(fromStore: Subscription): void {
     this.#fromStore = fromStore;
-    this.#timer = setInterval(() => this.#lookAtPause().catch((error) => this.consumer.report(error)), LOOK_EVERY);
-    await this.#lookAtPause();
   }
 
   refresh(): void {
@@ -101,7 +107,8 @@ export class Subscriber {
   }
 
   async close(): Promise<void> {
-    clearInterval(this.#timer);
+    // There are some only if the backend is closed under a running worker.
+    for (const delivery of this.unsettled) delivery.handBack();
     await this.saved();
     await this.#fromStore?.close();
   }
@@ -115,10 +122,5 @@ export class Subscriber {
         if (error instanceof HoldfastError && error.code === 'closed') return;
       }
     }
-  }
-
-  async #lookAtPause(): Promise<void> {
-    this.#paused = await this.#store.isPaused(this.consumer.queue.name);
-    this.#mayHaveRoom();
   }
 }

@@ -81,13 +81,18 @@ export const adminCases: Case[] = [
     },
   },
   {
-    name: 'a redrive of thousands ends, even if every job dies again at once',
+    name: 'thousands of dead letters can be read by several at once, and their redrive ends even if every job dies again at once',
     async run(scene) {
       const job = scene.job({ concurrency: 100 });
       let runs = 0;
       await scene.work(handle(job, (_, ctx) => ctx.fail(`run ${++runs}`)));
       await scene.producer.enqueueMany(job, upTo(2500));
       await scene.counts(job, { dead: 2500 });
+      const readers = await Promise.all(upTo(3).map(() => scene.admin.dead(job, { limit: Infinity })));
+      assert.deepEqual(
+        readers.map(({ length }) => length),
+        [2500, 2500, 2500],
+      );
       assert.equal(await scene.admin.redrive(job), 2500);
       await scene.until(() => runs, 5000);
       await scene.counts(job, { dead: 2500 });
@@ -120,6 +125,22 @@ export const adminCases: Case[] = [
       await scene.admin.resume(job);
       await scene.until(() => ran, [1]);
       assert.equal(await scene.admin.isPaused(job), false);
+    },
+  },
+  {
+    name: 'the admin also pauses the jobs that a worker has read ahead',
+    async run(scene) {
+      const job = scene.job({ exclusive: false });
+      const gate = scene.gate();
+      const ran: number[] = [];
+      const worker = await scene.work(handle(job, (n) => ran.push(n) && gate.passed, { key: () => 'one' }));
+      await scene.producer.enqueueMany(job, upTo(20));
+      await scene.until(() => worker.load.waiting, 19);
+      await scene.admin.pause(job);
+      await scene.until(() => worker.load.waiting, 0);
+      gate.open();
+      await scene.counts(job, { ready: 19 });
+      assert.deepEqual(ran, [0]);
     },
   },
   {

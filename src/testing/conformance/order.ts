@@ -95,9 +95,10 @@ export const orderCases: Case[] = [
       const job = scene.job({ concurrency: 1 });
       const gate = scene.gate();
       const ran = new Set<number>();
-      await scene.producer.enqueueMany(job, upTo(600));
+      await scene.producer.enqueueMany(job, upTo(301));
       await scene.work(handle(job, (n) => ran.add(n).size > 300 && gate.passed));
       await scene.until(() => ran.size, 301);
+      await scene.producer.enqueueMany(job, upTo(600).slice(301));
       await scene.work(handle(job, (n) => ran.add(n)));
       // A broker may leave a job or two with the blocked worker.
       await scene.until(() => ran.size >= 598, true);

@@ -27,8 +27,10 @@ export class Flow {
     this.#clock = clock;
     this.#shared = !aloneInQueue || rateLimit?.key !== undefined;
     // A trip through the backend would cost a keyed job its place in line, and a request its answer.
-    const movable = (task: Task): boolean => this.#shared && !key && !batch && !task.delivery.answer;
-    this.#hooks = { ready: hooks.ready, postpone: (task, dueAt) => movable(task) && hooks.postpone(task, dueAt) };
+    const worthMoving = (): boolean =>
+      this.#shared || (hooks.fixedWindow && this.#rest !== undefined && clock.now() < this.#rest.until + REST_GRACE);
+    const movable = (task: Task): boolean => worthMoving() && !key && !batch && !task.delivery.answer;
+    this.#hooks = { ...hooks, postpone: (task, dueAt) => movable(task) && hooks.postpone(task, dueAt) };
     this.#keys = key && new KeyGate();
     this.#batcher = batch && new Batcher(batch, clock, hooks.ready);
     this.#throttle = rateLimit && new Throttle(rateLimit, clock, this.#hooks);

@@ -1,12 +1,12 @@
-import { Fifo } from '../../support/fifo.ts';
-import type { Task } from '../task.ts';
+import TinyQueue from 'tinyqueue';
+import { byUrgency, type Task } from '../task.ts';
 
 interface Line {
   owner: Task;
-  waiting: Fifo<Task> | undefined;
+  waiting: TinyQueue<Task> | undefined;
 }
 
-/** Lets one task of each key through at a time, in order of arrival. A key that is not in use takes no memory. */
+/** Lets one task of each key through at a time, by priority and then in order of arrival. A key that is not in use takes no memory. */
 export class KeyGate {
   waiting = 0;
   readonly #lines = new Map<string | undefined, Line>();
@@ -18,7 +18,7 @@ export class KeyGate {
       this.#lines.set(task.key, { owner: task, waiting: undefined });
       return true;
     }
-    line.waiting ??= new Fifo();
+    line.waiting ??= new TinyQueue([], byUrgency);
     line.waiting.push(task);
     this.waiting++;
     return false;
@@ -27,7 +27,7 @@ export class KeyGate {
   release(task: Task): Task | undefined {
     const line = this.#lines.get(task.key);
     if (line?.owner !== task) return undefined;
-    const next = line.waiting?.shift();
+    const next = line.waiting?.pop();
     if (next) {
       line.owner = next;
       this.waiting--;
@@ -37,6 +37,10 @@ export class KeyGate {
 
   drain(): Task[] {
     this.waiting = 0;
-    return [...this.#lines.values()].flatMap((line) => line.waiting?.drain() ?? []);
+    return [...this.#lines.values()].flatMap((line) => {
+      const tasks = line.waiting?.data ?? [];
+      line.waiting = undefined;
+      return tasks;
+    });
   }
 }

@@ -6,17 +6,21 @@ import { byUrgency, type Task } from '../task.ts';
 /** A task that would wait for longer goes back to the backend as a held job, and leaves room for others. */
 const LONGEST_WAIT_IN_MEMORY = 1000;
 
+/** Booked jobs may be cancelled or taken by another worker, so a later place is only settled when it comes nearer. */
+const LONGEST_BOOKING = 15 * 60_000;
+
 interface Bucket {
   /** When the starts of the last `per` milliseconds took place. */
   readonly starts: Fifo<number>;
   waiting: TinyQueue<Task> | undefined;
   alarm: Alarm | undefined;
-  /** The last round that postponed tasks are due in, and how many of its places they have taken. */
-  bookedAt: number;
-  booked: number;
+  /** For each priority: the last round that postponed tasks are due in, and how many of its places they have taken. */
+  bookings: Map<number, { at: number; taken: number }> | undefined;
 }
 
 export interface ThrottleHooks {
+  /** The backend cannot deliver past tasks that wait, so in a rest they would keep the deferred one away. */
+  readonly fixedWindow: boolean;
   /** A task that was kept waiting may try again. */
   ready(task: Task): void;
   /** Offers to hold a task in the backend until `dueAt`. False if it has to wait in memory. */
@@ -51,7 +55,8 @@ export class Throttle {
       return true;
     }
     const turn = this.#opensAt(bucket, now) + Math.floor((bucket.waiting?.length ?? 0) / this.#max) * this.#per;
-    if (turn - now > LONGEST_WAIT_IN_MEMORY && this.#book(bucket, task, turn)) return false;
+    const inTheWay = now < this.#restUntil && this.#hooks.fixedWindow;
+    if ((inTheWay || turn - now > LONGEST_WAIT_IN_MEMORY) && this.#book(bucket, task, turn)) return false;
     bucket.waiting ??= new TinyQueue([], byUrgency);
     bucket.waiting.push(task);
     this.waiting++;
@@ -81,7 +86,7 @@ export class Throttle {
   #bucket(key: string, now: number): Bucket {
     let bucket = this.#buckets.get(key);
     if (!bucket) {
-      bucket = { starts: new Fifo(), waiting: undefined, alarm: undefined, bookedAt: 0, booked: 0 };
+      bucket = { starts: new Fifo(), waiting: undefined, alarm: undefined, bookings: undefined };
       this.#buckets.set(key, bucket);
       this.#sweeper.by(now + Math.max(this.#per, 1000));
     }
@@ -101,11 +106,13 @@ export class Throttle {
 
   /** Postponed tasks are spread over rounds of `max`, so that each comes back once, when it can start. */
   #book(bucket: Bucket, task: Task, turn: number): boolean {
-    const full = bucket.booked >= this.#max;
-    const dueAt = Math.max(turn, bucket.bookedAt + (full ? this.#per : 0));
+    const { at, taken } = bucket.bookings?.get(task.reading.priority) ?? { at: 0, taken: 0 };
+    const round = Math.max(turn, at + (taken >= this.#max ? this.#per : 0));
+    const dueAt = Math.min(round, turn + LONGEST_BOOKING);
     if (!this.#hooks.postpone(task, dueAt)) return false;
-    bucket.booked = dueAt - bucket.bookedAt >= this.#per ? 1 : bucket.booked + 1;
-    bucket.bookedAt = dueAt;
+    bucket.bookings ??= new Map();
+    if (dueAt === round)
+      bucket.bookings.set(task.reading.priority, { at: round, taken: round - at >= this.#per ? 1 : taken + 1 });
     return true;
   }
 
@@ -127,7 +134,8 @@ export class Throttle {
     const now = this.#clock.now();
     for (const [key, bucket] of this.#buckets) {
       this.#places(bucket, now);
-      if (bucket.starts.length === 0 && !bucket.waiting?.length && bucket.bookedAt <= now) this.#buckets.delete(key);
+      const booked = [...(bucket.bookings?.values() ?? [])].some(({ at }) => at > now);
+      if (bucket.starts.length === 0 && !bucket.waiting?.length && !booked) this.#buckets.delete(key);
     }
     if (this.#buckets.size > 0) this.#sweeper.by(now + Math.max(this.#per, 1000));
   }

@@ -1,0 +1,96 @@
+// Feeds JSON Lines to a producer.
+import { type HoldfastError, parseJson } from '../index.ts';
+import { reasonOf } from '../support/errors.ts';
+import { linesOf } from './lines.ts';
+import { note, plural } from './output.ts';
+
+/** One batch is checked whole before any of it is stored, so a file up to this size loads completely or not at all. */
+const BATCH_LINES = 10_000;
+const BATCH_BYTES = 16 * 1024 * 1024;
+const PROGRESS_EVERY = 2000;
+const MAX_BAD_LINES = 20;
+
+export type Send = (payloads: unknown[]) => Promise<string[]>;
+
+export function parse(text: string): unknown {
+  try {
+    return parseJson(text, 1000);
+  } catch (error) {
+    throw new Error(`it is not JSON (${reasonOf(error)})`);
+  }
+}
+
+/** Names every bad line, up to a number that can still be read. */
+export async function checkAll(input: AsyncIterable<Uint8Array>, send: Send, fromLine: number): Promise<number> {
+  let [line, good, bad] = [0, 0, 0];
+  for await (const texts of linesOf(input)) {
+    for (const text of texts) {
+      if (++line < fromLine || text.trim() === '') continue;
+      try {
+        good += (await send([parse(text)])).length;
+      } catch (error) {
+        note(`Line ${line}: ${reasonOf((error as Error).cause ?? error)}`);
+        if (++bad === MAX_BAD_LINES) throw new Error(`Stopped after ${bad} bad lines`);
+      }
+    }
+  }
+  if (bad > 0) throw new Error(`Found ${plural(bad, 'bad line')}`);
+  return good;
+}
+
+export async function load(input: AsyncIterable<Uint8Array>, send: Send, fromLine: number): Promise<number> {
+  let batch = { payloads: [] as unknown[], lines: [] as number[], bytes: 0 };
+  let line = 0;
+  let stored = 0;
+  let nextLine = fromLine;
+  let toldAt = performance.now();
+  let sending = false;
+
+  const progress = (): string =>
+    stored === 0
+      ? 'Nothing was enqueued'
+      : `${plural(stored, 'job')} before line ${nextLine} were enqueued. Go on with --from-line ${nextLine}`;
+  const doubt = (): string => (sending ? `. On RabbitMQ, some of lines ${nextLine} to ${line} may be there too` : '');
+  const interrupted = (): void => {
+    note(`Interrupted. ${progress()}${doubt()}`);
+    process.exit(130);
+  };
+
+  const flush = async (): Promise<void> => {
+    const { payloads, lines } = batch;
+    batch = { payloads: [], lines: [], bytes: 0 };
+    sending = true;
+    await send(payloads).catch((error: HoldfastError) => {
+      if (error.item === undefined) throw error;
+      sending = false;
+      throw new Error(`Line ${lines[error.item]}: ${reasonOf(error.cause)}`);
+    });
+    sending = false;
+    stored += payloads.length;
+    nextLine = line + 1;
+    if (performance.now() - toldAt < PROGRESS_EVERY) return;
+    toldAt = performance.now();
+    note(`${plural(stored, 'job')} so far, up to line ${line}`);
+  };
+
+  process.once('SIGINT', interrupted).once('SIGTERM', interrupted);
+  try {
+    for await (const texts of linesOf(input)) {
+      for (const text of texts) {
+        if (++line < fromLine || text.trim() === '') continue;
+        try {
+          batch.payloads.push(parse(text));
+        } catch (error) {
+          throw new Error(`Line ${line}: ${reasonOf(error)}`);
+        }
+        batch.lines.push(line);
+        batch.bytes += text.length;
+        if (batch.lines.length >= BATCH_LINES || batch.bytes >= BATCH_BYTES) await flush();
+      }
+    }
+    await flush();
+    return stored;
+  } catch (cause) {
+    throw new Error(`${reasonOf(cause)}. ${progress()}${doubt()}`, { cause });
+  }
+}

@@ -1,0 +1,57 @@
+import { Alarm, monotonicClock } from '../support/clock.ts';
+import { HoldfastError } from '../support/errors.ts';
+import { membersOf, type Task } from './task.ts';
+
+/** The handler runs that are under way. Each ends once: by itself, at its timeout, or by being abandoned. */
+export class Runs {
+  readonly #tasks = new Set<Task>();
+  readonly #timeouts = new Alarm(monotonicClock, () => this.#timeOut());
+  readonly #ended: (task: Task, duration: number) => void;
+
+  constructor(ended: (task: Task, duration: number) => void) {
+    this.#ended = ended;
+  }
+
+  /** How many tasks are in them beyond one each, which only batches have. */
+  get extraTasks(): number {
+    return [...this.#tasks].reduce((sum, task) => sum + membersOf(task).length - 1, 0);
+  }
+
+  begin(task: Task): void {
+    task.startedAt = performance.now();
+    this.#tasks.add(task);
+    this.#timeouts.by(task.startedAt + task.handler.timeout);
+  }
+
+  /** For a run that timed out or was abandoned, this late result changes nothing. */
+  readonly end = (task: Task): void => {
+    if (this.#tasks.delete(task)) this.#ended(task, performance.now() - task.startedAt);
+  };
+
+  /** Aborts every run, and returns their tasks. */
+  abandon(): Task[] {
+    const tasks = [...this.#tasks];
+    const reason = new HoldfastError('closed', 'The worker is stopping');
+    this.#tasks.clear();
+    this.#timeouts.clear();
+    for (const member of tasks.flatMap(membersOf)) member.abort(reason);
+    return tasks;
+  }
+
+  #timeOut(): void {
+    const now = performance.now();
+    for (const task of [...this.#tasks]) {
+      const deadline = task.startedAt + task.handler.timeout;
+      if (deadline > now) {
+        this.#timeouts.by(deadline);
+        continue;
+      }
+      const error = new HoldfastError('timeout', `The handler timed out after ${task.handler.timeout} ms`);
+      for (const member of membersOf(task)) {
+        member.threw(error);
+        member.abort(error);
+      }
+      this.end(task);
+    }
+  }
+}
