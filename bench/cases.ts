@@ -81,6 +81,7 @@ const groups: Record<string, Row[]> = {
     ['drain, 16 slots', RABBIT, { measure: 'drain', jobs: 20_000 }, { amqplib: 0.9 }],
     ['64 KB: drain', RABBIT, { ...drain, jobs: 1000, payload: '64KB' }, { amqplib: 0.9 }],
     ['latency, idle', RABBIT, idle, { amqplib: 0.9 }],
+    ['enqueue of a million', RABBIT.slice(0, 1), { ...enqueue, jobs: 1_000_000 }, {}],
     ['every job fails once', RABBIT.slice(0, 2), { ...drain, jobs: 20_000, failOnce: 'fixed' }, { rascal: 2 }],
   ],
   zeromq: [
@@ -100,3 +101,8 @@ const groups: Record<string, Row[]> = {
 export const cases: Case[] = Object.entries(groups).flatMap(([group, rows]) =>
   rows.map(([name, systems, workload, targets]) => ({ group, name, systems, workload, targets })),
 );
+
+/** These run once, and show how the memory grew. */
+export function isHuge({ workload }: Case): boolean {
+  return workload.jobs + (workload.held ?? 0) >= 400_000;
+}

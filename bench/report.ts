@@ -1,11 +1,11 @@
-import type { Case } from './cases.ts';
+import { type Case, isHuge } from './cases.ts';
 import type { Sample } from './measures.ts';
 
 export interface Result extends Case {
   samples: Record<string, Sample>;
 }
 
-const isTime = ({ workload }: Case): boolean => ['latency', 'loop-delay', 'start-up'].includes(workload.measure);
+export const isTime = ({ workload }: Case): boolean => ['latency', 'loop-delay', 'start-up'].includes(workload.measure);
 
 function figure(one: Case, { value, p99 }: Sample): string {
   if (!isTime(one)) return Number(value.toPrecision(3)).toLocaleString('en');
@@ -25,8 +25,7 @@ export function row(result: Result, earlier: Result[]): string {
     const ratio = Math.min(...others.map(ratioTo));
     return `${ratio.toFixed(2)}× ${itself ? `"${against}"` : against} (${target}${ratio < target ? ', **missed**' : ''})`;
   });
-  const memory =
-    result.workload.jobs + (result.workload.held ?? 0) >= 400_000 ? ` (memory +${own.grownMB?.toFixed(0)} MB)` : '';
+  const memory = isHuge(result) ? ` (memory +${own.grownMB?.toFixed(0)} MB)` : '';
   const theirs = peers.map(([name, sample]) => `${name} ${figure(result, sample)}`);
   return `| ${result.name} | ${figure(result, own)}${memory} | ${theirs.join('; ')} | ${ratios.join('; ')} |`;
 }

@@ -1,4 +1,4 @@
-// npm run bench -- [pattern] [--runs 3] [--only holdfast] [--json FILE]
+// npm run bench -- [pattern] [--runs 3] [--only holdfast] [--chart FILE.svg]
 import { fork, spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
@@ -8,14 +8,15 @@ import { parseArgs } from 'node:util';
 import { connect } from 'amqplib';
 import { Broker, findBroker, NO_BROKER } from '../test/support/broker.ts';
 import { freePort, listening } from '../test/support/ports.ts';
-import { type Case, cases } from './cases.ts';
+import { type Case, cases, isHuge } from './cases.ts';
+import { chart } from './chart.ts';
 import type { Order } from './child.ts';
 import type { Sample } from './measures.ts';
 import { type Result, row } from './report.ts';
 
 const { values: flags, positionals } = parseArgs({
   allowPositionals: true,
-  options: { runs: { type: 'string', default: '3' }, only: { type: 'string' }, json: { type: 'string' } },
+  options: { runs: { type: 'string', default: '3' }, only: { type: 'string' }, chart: { type: 'string' } },
 });
 const pattern = new RegExp(positionals[0] ?? '');
 const chosen = cases.filter(({ group, name }) => pattern.test(`${group}: ${name}`));
@@ -69,8 +70,8 @@ for (const one of chosen) {
     one.systems.filter((system) => system.startsWith(flags.only ?? '')).map((system) => [system, [] as Sample[]]),
   );
   // Systems take turns, so that a slow minute of the machine falls on all of them.
-  for (let run = 0; run < Number(flags.runs); run++)
-    for (const [system, taken] of samples) taken.push(await runOnce(system, one));
+  const runs = isHuge(one) ? 1 : Number(flags.runs);
+  for (let run = 0; run < runs; run++) for (const [system, taken] of samples) taken.push(await runOnce(system, one));
   const result = {
     ...one,
     samples: Object.fromEntries([...samples].map(([system, taken]) => [system, median(taken)])),
@@ -78,6 +79,6 @@ for (const one of chosen) {
   results.push(result);
   console.log(row(result, results));
 }
-if (flags.json) writeFileSync(flags.json, JSON.stringify(results));
+if (flags.chart) writeFileSync(flags.chart, chart(results));
 await broker?.remove();
 redis.kill();

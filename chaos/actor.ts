@@ -1,0 +1,63 @@
+// A producer or a worker. It writes what it sees straight to its own ledger file, so a SIGKILL loses none of that.
+import { openSync, writeSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { createProducer, createWorker, defineJob, defineQueues, handle } from 'holdfast';
+import { openBackend, sabotage } from './backend.ts';
+import { fateOf, HOLD, MAX_ATTEMPTS, type Orders, QUEUE, TIMEOUT } from './plan.ts';
+
+const orders: Orders = JSON.parse(process.argv[2] as string);
+const ledger = openSync(orders.ledger, 'a');
+const write = (...fields: (string | number)[]): number => writeSync(ledger, `${fields.join(' ')}\n`);
+process.on('disconnect', () => process.exit()).channel?.unref();
+
+const { queue } = defineQueues({
+  queue: { name: QUEUE, concurrency: 64, timeout: TIMEOUT, retry: { maxAttempts: MAX_ATTEMPTS, backoff: HOLD } },
+});
+const job = defineJob<number>('job', { queue });
+const backend = openBackend(orders);
+
+async function produce(): Promise<void> {
+  const CHUNK = 50;
+  const producer = createProducer({ backend });
+  let stopping = false;
+  process.once('SIGTERM', () => {
+    stopping = true;
+  });
+  for (let first = orders.first; !stopping; first += CHUNK) {
+    const sentAt = Date.now();
+    const send = async (n: number): Promise<void> => {
+      await producer.enqueue(job, n, { delay: fateOf(n) === 'delayed' ? HOLD : 0 });
+      write('accepted', n, sentAt);
+    };
+    const results = await Promise.allSettled(Array.from({ length: CHUNK }, (_, index) => send(first + index)));
+    process.send?.(results.filter(({ status }) => status === 'fulfilled').length);
+    await sleep(Math.max(0, sentAt + (CHUNK * 1000) / orders.rate - Date.now()));
+  }
+}
+
+async function work(): Promise<void> {
+  const run = handle(job, async (n, ctx) => {
+    write('start', n, Date.now(), ctx.attempt, ctx.deferrals);
+    const fate = fateOf(n);
+    if (n % 10 === 0) await sleep(5);
+    if (fate === 'fail') return ctx.fail('as planned');
+    if (fate === 'exhaust' || (fate === 'retry' && ctx.attempt < 3)) throw new Error('as planned');
+    if (fate === 'defer' && ctx.deferrals === 0) return ctx.defer(HOLD);
+    if (fate === 'time out' && ctx.attempt === 1) return new Promise(() => {});
+    write('done', n);
+  });
+  if (orders.sabotage) sabotage(backend);
+  const worker = createWorker({ backend, handlers: [run], logger: false, shutdownTimeout: '500ms' });
+  for (const event of ['retried', 'deferred'] as const)
+    worker.on(event, ({ payload }) => write('stored', payload as number));
+  await worker.run();
+}
+
+try {
+  await (orders.role === 'producer' ? produce() : work());
+} catch (error) {
+  // Starting in the middle of a fault may fail. The campaign starts the process again.
+  if (!['unavailable', 'storage'].includes((error as { code: string }).code)) throw error;
+}
+await backend.close();
+process.exit();

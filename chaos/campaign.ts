@@ -1,0 +1,138 @@
+import { execFileSync } from 'node:child_process';
+import { closeSync, mkdirSync, mkdtempSync, openSync, rmSync, writeSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Admin, createAdmin } from 'holdfast';
+import { rabbitmq } from 'holdfast/rabbitmq';
+import { sqlite } from 'holdfast/sqlite';
+import { Broker } from '../test/support/broker.ts';
+import { freePort } from '../test/support/ports.ts';
+import { startProxy } from '../test/support/proxy.ts';
+import { audit, type Fault, type Verdict } from './audit.ts';
+import { type BackendName, QUEUE } from './plan.ts';
+import { Troupe } from './troupe.ts';
+
+export interface Settings {
+  backend: BackendName;
+  jobs: number;
+  faults: number;
+  sabotage: boolean;
+  /** Whether this process may mount a small disk of its own. */
+  mounts: boolean;
+  random(): number;
+}
+
+const JOBS_A_SECOND = { sqlite: 5000, rabbitmq: 2000, zeromq: 4000 };
+const LONGEST = 15 * 60_000;
+
+/** Keeps taking every free byte for a while, so that what the database frees does not help it. */
+async function fillDisk(dir: string, millis: number): Promise<void> {
+  const path = join(dir, 'filler');
+  const file = openSync(path, 'w');
+  const block = Buffer.alloc(1 << 20);
+  for (const until = Date.now() + millis; Date.now() < until; await sleep(5)) {
+    try {
+      for (;;) writeSync(file, block);
+    } catch (error) {
+      if ((error as { code: string }).code !== 'ENOSPC') throw error;
+    }
+  }
+  closeSync(file);
+  rmSync(path);
+}
+
+/** Waits until the queue has been empty for longer than a lost connection or a timeout takes to show. */
+async function drained(admin: Admin, deadline: number): Promise<void> {
+  for (let looks = 0; looks < 12; await sleep(400)) {
+    if (Date.now() > deadline) throw new Error(`The queue did not drain: ${JSON.stringify(await admin.counts(QUEUE))}`);
+    const { ready, running, held } = await admin.counts(QUEUE);
+    looks = ready || running || held ? 0 : looks + 1;
+  }
+}
+
+export async function campaign({
+  backend,
+  jobs,
+  faults: count,
+  sabotage,
+  mounts,
+  random,
+}: Settings): Promise<{ verdict: Verdict; faults: Fault[] }> {
+  const deadline = Date.now() + LONGEST;
+  const dir = mkdtempSync(join(tmpdir(), 'holdfast-chaos-'));
+  const [ledger, disk] = [join(dir, 'ledger'), join(dir, 'disk')];
+  for (const folder of [ledger, disk]) mkdirSync(folder);
+  const ownDisk = mounts && backend !== 'rabbitmq';
+  if (ownDisk) execFileSync('mount', ['-t', 'tmpfs', '-o', 'size=128m', 'tmpfs', disk]);
+  const store = join(disk, 'jobs.db');
+  const broker = backend === 'rabbitmq' ? await Broker.start() : undefined;
+  const port = broker?.port ?? (await freePort());
+  const proxy = await startProxy(port);
+  const addressAt = (at: number): string =>
+    ({ sqlite: store, rabbitmq: `amqp://127.0.0.1:${at}`, zeromq: `tcp://127.0.0.1:${at}` })[backend];
+  const observer = broker ? rabbitmq(broker.url) : sqlite(store);
+  const troupe = new Troupe();
+
+  const pick = <T>(items: Iterable<T>): T | undefined => [...items][Math.floor(random() * [...items].length)];
+  const pause = (): number => 500 + random() * 2000;
+  const signal = (role: 'worker' | 'producer', name: NodeJS.Signals) => async (): Promise<void> => {
+    const child = pick(troupe.running[role]);
+    child?.kill(name);
+    if (name === 'SIGSTOP') await sleep(pause()).then(() => child?.kill('SIGCONT'));
+  };
+  const kinds: Record<string, () => Promise<unknown>> = {};
+  for (const role of ['worker', 'producer'] as const) {
+    for (const name of ['SIGKILL', 'SIGTERM', 'SIGSTOP'] as const) kinds[`${role} ${name}`] = signal(role, name);
+  }
+  if (ownDisk) kinds['disk full'] = () => fillDisk(disk, pause());
+  if (backend !== 'sqlite') {
+    kinds['connections cut'] = async () => proxy.cut();
+    kinds['connections stalled'] = () => sleep(pause() + 1500, proxy.stall()).then(proxy.cut);
+  }
+  if (broker) {
+    const watermark = (share: string): Promise<string> => broker.ctl('set_vm_memory_high_watermark', share);
+    kinds['broker SIGKILL'] = () => broker.kill().then(() => broker.restart());
+    kinds['broker alarm'] = () =>
+      watermark('0.0000001')
+        .then(() => sleep(pause()))
+        .then(() => watermark('0.4'));
+  }
+
+  try {
+    const producers = backend === 'zeromq' ? 1 : 2;
+    const orders = { backend, store, ledger, sabotage, rate: JOBS_A_SECOND[backend] / producers };
+    for (let n = 0; n < producers; n++)
+      troupe.start({ ...orders, role: 'producer', address: addressAt(backend === 'zeromq' ? port : proxy.port) });
+    for (let n = 0; n < 2; n++) troupe.start({ ...orders, role: 'worker', address: addressAt(proxy.port) });
+
+    // Dealt like cards, so that even a short campaign has every kind. The sabotage shows only when a worker is killed.
+    const faults: Fault[] = [];
+    const deck = new Set<string>();
+    while (troupe.accepted === 0 && Date.now() < deadline) await sleep(100);
+    while ((faults.length < count || troupe.accepted < jobs) && Date.now() < deadline) {
+      await sleep(700 + random() * 1000);
+      if (deck.size === 0) for (const name of sabotage ? ['worker SIGKILL'] : Object.keys(kinds)) deck.add(name);
+      const name = pick(deck) as string;
+      deck.delete(name);
+      const from = Date.now();
+      await kinds[name]?.();
+      faults.push({ name, from, to: Date.now() });
+    }
+
+    await troupe.dismiss('producer', 'SIGTERM');
+    const admin = createAdmin({ backend: observer });
+    await drained(admin, deadline);
+    await troupe.dismiss('worker', 'SIGTERM');
+    if (troupe.broken > 0) throw new Error(`${troupe.broken} processes ended with an error of their own`);
+    const dead = new Set((await admin.dead(QUEUE, { limit: Infinity })).map(({ payload }) => payload as number));
+    return { verdict: audit(ledger, dead, faults, backend === 'zeromq'), faults };
+  } finally {
+    await Promise.all([troupe.dismiss('producer', 'SIGKILL'), troupe.dismiss('worker', 'SIGKILL')]);
+    await observer.close();
+    proxy.close();
+    await broker?.remove();
+    if (ownDisk) execFileSync('umount', [disk]);
+    rmSync(dir, { recursive: true });
+  }
+}

@@ -1,0 +1,45 @@
+// What the campaign's jobs do, and what its processes are told.
+
+export type BackendName = 'sqlite' | 'rabbitmq' | 'zeromq';
+
+export const QUEUE = 'chaos';
+export const MAX_ATTEMPTS = 4;
+export const TIMEOUT = 1000;
+
+/** Every hold is this long: a delay, a backoff and a deferral. */
+export const HOLD = 250;
+
+export type Fate = 'succeed' | 'delayed' | 'retry' | 'defer' | 'time out' | 'fail' | 'exhaust';
+
+/** Out of every thousand jobs. */
+const SHARES: [Fate, number][] = [
+  ['delayed', 40],
+  ['retry', 50],
+  ['defer', 40],
+  ['time out', 2],
+  ['fail', 10],
+  ['exhaust', 10],
+];
+
+export function fateOf(n: number): Fate {
+  let place = (n * 37) % 1000;
+  for (const [fate, share] of SHARES) {
+    if (place < share) return fate;
+    place -= share;
+  }
+  return 'succeed';
+}
+
+export interface Orders {
+  role: 'producer' | 'worker';
+  backend: BackendName;
+  /** A path, a URL or an endpoint. */
+  address: string;
+  /** The SQLite file that ZeroMQ workers keep their copies in. */
+  store: string;
+  ledger: string;
+  /** A producer numbers its jobs from here, and sends this many a second. */
+  first: number;
+  rate: number;
+  sabotage: boolean;
+}
