@@ -67,6 +67,8 @@ export function openForWriting(path: string, shared: boolean): Connection {
     if (size === 0 && !shared) db.pragma('auto_vacuum = INCREMENTAL');
     db.pragma('journal_mode = WAL');
     db.pragma('journal_size_limit = 33554432');
+    // Four times the default, so that a page which changes again and again is copied out of the log less often.
+    db.pragma('wal_autocheckpoint = 4000');
     // A statement that changes many rows keeps an undo journal, which would otherwise be a file of its own.
     db.pragma('temp_store = MEMORY');
     makeDurable(db);

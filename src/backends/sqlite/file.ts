@@ -4,6 +4,7 @@ import { ignore, oncePerTick, type Pending, pending } from '../../support/async.
 import { Alarm, monotonicClock } from '../../support/clock.ts';
 import { type Connection, explain, isBusy, isDamage, openExisting, openForWriting } from './connection.ts';
 import { register } from './queues.ts';
+import { bellFor } from './watcher.ts';
 
 /** How long a call waits for another connection's write lock. */
 const LOCK_WAIT = 30_000;
@@ -44,6 +45,7 @@ export class File {
   #writer: Connection | undefined;
   #reader: Connection | undefined;
   #batch: Batch | undefined;
+  #ring: () => void = ignore;
   #damage: unknown;
   #closed = false;
 
@@ -98,7 +100,10 @@ export class File {
     const participants = [...this.participants];
     try {
       if (this.#damage) throw this.#damage;
-      this.#writer ??= openForWriting(this.path, this.#shared);
+      if (!this.#writer) {
+        this.#writer = openForWriting(this.path, this.#shared);
+        this.#ring = bellFor(this.path);
+      }
       const sql = this.#writer;
       if (!batch && !participants.some((participant) => participant.needsCommit(sql))) return;
       sql.run('BEGIN IMMEDIATE');
@@ -115,6 +120,7 @@ export class File {
       return;
     }
     this.#batch = undefined;
+    if (batch) this.#ring();
     batch?.done.resolve();
     for (const participant of participants) participant.committed();
     for (const participant of participants) participant.deliver();

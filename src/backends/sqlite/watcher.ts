@@ -1,18 +1,22 @@
-import { type FSWatcher, realpathSync, watch } from 'node:fs';
+import { type FSWatcher, realpathSync, utimesSync, watch } from 'node:fs';
 import { ignore } from '../../support/async.ts';
 import { Alarm, monotonicClock } from '../../support/clock.ts';
 
 const LONGEST_PAUSE = 200;
 
+/** SQLite never syncs this file. Touching the log instead would make its next sync slower. */
+const BELL = '-shm';
+
 /**
  * Calls `check` whenever another process may have committed.
  *
- * The system tells of a write to the log at once, but the commit shows only after its sync. So each write starts a
- * series of checks with growing pauses. Its slow tail goes on for ever, for file systems that tell of nothing.
+ * The system tells of a write to the log at once, but the commit shows only after its sync. holdfast then rings again.
+ * An application's own transaction does not, so each write also starts a series of checks with growing pauses.
+ * Its slow tail goes on for ever, for file systems that tell of nothing.
  */
 export class Watcher {
   readonly #alarm: Alarm;
-  readonly #events: FSWatcher | undefined;
+  readonly #events: FSWatcher[] = [];
   #lastWrite = 0;
 
   constructor(path: string, check: () => void) {
@@ -22,12 +26,14 @@ export class Watcher {
       check();
     });
     this.#alarm.by(0);
+    const written = (): void => {
+      this.#lastWrite = performance.now();
+      this.#alarm.by(this.#lastWrite + 1);
+      check();
+    };
     try {
-      this.#events = watch(`${realpathSync(path)}-wal`, () => {
-        this.#lastWrite = performance.now();
-        this.#alarm.by(this.#lastWrite + 1);
-        check();
-      }).on('error', ignore);
+      for (const suffix of ['-wal', BELL])
+        this.#events.push(watch(realpathSync(path) + suffix, written).on('error', ignore));
     } catch {
       // The system is out of watches. The slow checks remain.
     }
@@ -35,6 +41,19 @@ export class Watcher {
 
   close(): void {
     this.#alarm.clear();
-    this.#events?.close();
+    for (const events of this.#events) events.close();
   }
+}
+
+/** Returns a function that wakes the watchers in other processes. */
+export function bellFor(path: string): () => void {
+  const bell = realpathSync(path) + BELL;
+  return () => {
+    const now = Date.now() / 1000;
+    try {
+      utimesSync(bell, now, now);
+    } catch {
+      // Only the file's owner may. The watchers' own checks remain.
+    }
+  };
 }
