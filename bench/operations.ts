@@ -5,7 +5,16 @@ import { appendFileSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { createProducer, createWorker, defineJob, defineQueues, type Handler, handle } from 'holdfast';
+import {
+  createAdmin,
+  createProducer,
+  createWorker,
+  defineJob,
+  defineQueues,
+  type Handler,
+  handle,
+  schedule,
+} from 'holdfast';
 import { sqlite } from 'holdfast/sqlite';
 import { payloadMaker } from './payloads.ts';
 
@@ -48,6 +57,23 @@ await working(
     say('An idle worker', `${((user + system) / 50_000).toFixed(2)}% of a core`);
   },
 );
+
+const lateness: number[] = [];
+const ticking = createWorker({
+  backend,
+  handlers: [handle(job, () => lateness.push(Date.now() % 1000))],
+  schedules: [schedule(job, '* * * * * *', null)],
+});
+await ticking.start();
+await sleep(5000).then(ticking.stop);
+say('From a tick of a schedule to its handler', `${Math.max(...lateness)} ms at most, in ${lateness.length} ticks`);
+
+const waiting = sqlite(join(dir, 'cancel.db'));
+const ids = await createProducer({ backend: waiting }).enqueueMany(job, Array(100_000).fill(null));
+const admin = createAdmin({ backend: waiting });
+const cancelling = await timed(() => Promise.all(ids.slice(-10_000).map((id) => admin.cancel(job, id))));
+say('Cancelling 10,000 of 100,000 jobs by id', `${cancelling.toFixed(0)} ms`);
+await waiting.close();
 
 const startOf = async (...args: string[]): Promise<number> => {
   const times: number[] = [];

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { existsSync, readdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Parser } from '@asyncapi/parser';
 import { handle } from 'holdfast';
 import { sqlite } from 'holdfast/sqlite';
@@ -150,7 +151,9 @@ test('run serves health and metrics, stops gracefully on a signal and at once on
   const watching = begin(['stats', '--watch', '-q', queue]);
   await expect.poll(() => watching.lines(queue).length).toBeGreaterThan(1);
   expect(watching.lines(queue)[0]).toMatch(/ 0 +1 +0 +0$/);
-  running.child.kill('SIGTERM');
+  // One Ctrl-C under npx.
+  for (const signal of ['SIGTERM', 'SIGINT']) running.child.kill(signal);
+  await sleep(300);
   await expect.poll(async () => (await fetch(`${address}/health`)).status).toBe(503);
   expect(await running.kill('SIGINT')).toMatchObject({ code: 130 });
 });

@@ -1,3 +1,4 @@
+import { spawnSync } from 'node:child_process';
 import {
   existsSync,
   readdirSync,
@@ -16,8 +17,9 @@ import { sqlite } from 'holdfast/sqlite';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { z } from 'zod';
 import { survivesCrashes } from './support/crashes.ts';
-import { workerProcess } from './support/process.ts';
-import { scratchFile } from './support/scratch.ts';
+import { needing } from './support/needs.ts';
+import { start, workerProcess } from './support/process.ts';
+import { scratchDir, scratchFile } from './support/scratch.ts';
 import { jobOn, stage, upTo } from './support/stage.ts';
 
 function setUp(url = scratchFile()) {
@@ -214,5 +216,31 @@ describe('the file', () => {
     expect(() => sqlite(':memory:')).toThrow('holdfast/memory');
     expect(() => sqlite('amqp://user:secret@localhost')).toThrow(/^sqlite needs the path of a file, but got a URL$/);
     expect(() => sqlite()).toThrow('must be a path');
+  });
+});
+
+const PRIVATE = ['--map-root-user', '--mount'];
+const withoutMounts =
+  spawnSync('unshare', [...PRIVATE, 'true']).status !== 0 && 'no mount namespace to put a small disk in';
+
+needing(withoutMounts, 'a disk that fills up', () => {
+  test('makes enqueue reject clearly, loses nothing, and the worker goes on when there is room', async () => {
+    const script = 'mount -t tmpfs -o size=2m tmpfs "$1" && exec "$2" test/fixtures/full-disk.mjs "$1"';
+    const { stdout, stderr } = await start('unshare', [
+      ...PRIVATE,
+      'sh',
+      '-c',
+      script,
+      'sh',
+      scratchDir(),
+      process.execPath,
+    ]).ended;
+    expect(stderr).toBe('');
+    expect(JSON.parse(stdout)).toEqual({
+      refusal: expect.stringContaining('because its disk is full'),
+      payload: 'accepted',
+      attempt: 2,
+      counts: { ready: 0, running: 0, held: 0, dead: 0 },
+    });
   });
 });

@@ -1,8 +1,9 @@
 import { randomBytes, timingSafeEqual } from 'node:crypto';
 import { createDashboard } from '../dashboard/index.ts';
 import { findQueues } from '../sources/sources.ts';
+import { onStopSignal } from '../support/signals.ts';
 import { say } from './output.ts';
-import { serve, signalled } from './serve.ts';
+import { serve } from './serve.ts';
 import { loadSources, type TargetFlags } from './target.ts';
 
 export async function dashboard(
@@ -18,5 +19,5 @@ export async function dashboard(
   };
   const { node } = createDashboard({ sources, authorize, readOnly: flags.readOnly, hideFields: flags.hide });
   say(`The dashboard is at ${await serve(node, flags.port, '127.0.0.1')}/?token=${token}`);
-  await signalled();
+  await new Promise<void>(onStopSignal);
 }

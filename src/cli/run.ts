@@ -1,15 +1,16 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Worker } from '../index.ts';
 import { findQueues } from '../sources/sources.ts';
+import { onStopSignal } from '../support/signals.ts';
 import { note, UsageError } from './output.ts';
-import { serve, signalled } from './serve.ts';
+import { serve } from './serve.ts';
 import { loadApp, type TargetFlags } from './target.ts';
 
 /** A job on its way between two of a broker's queues is in no count, so one look is not enough. */
 const EMPTY_LOOKS = 4;
 
 export async function run(flags: TargetFlags & { untilEmpty?: boolean; port?: number; host: string }): Promise<void> {
-  const stopAsked = signalled().then(() => note('Stopping. A second signal ends it at once'));
+  const stopAsked = new Promise<void>(onStopSignal).then(() => note('Stopping. A second signal ends it at once'));
   const workers = await loadApp(flags);
   // Nothing else holds the process if the app is on the memory backend.
   const alive = setInterval(() => {}, 60_000);

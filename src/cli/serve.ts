@@ -8,12 +8,3 @@ export async function serve(listener: RequestListener, port: number, host: strin
   await once(server, 'listening');
   return `http://${host.includes(':') ? `[${host}]` : host}:${(server.address() as AddressInfo).port}`;
 }
-
-/** Resolves at the first SIGINT or SIGTERM. The second ends the process at once. */
-export function signalled(): Promise<void> {
-  return new Promise((resolve) => {
-    let count = 0;
-    const onSignal = (): void => (count++ === 0 ? resolve() : process.exit(130));
-    process.on('SIGINT', onSignal).on('SIGTERM', onSignal);
-  });
-}

@@ -46,7 +46,7 @@ export interface Worker {
    * it aborts their signals and hands them back too. None of that costs an attempt. The backend stays open.
    */
   stop(): Promise<void>;
-  /** Starts, and resolves when it has stopped: on SIGTERM, SIGINT or a call to `stop()`. */
+  /** Starts, and resolves when it has stopped: on SIGTERM, SIGINT or `stop()`. A second signal ends the process. */
   run(): Promise<void>;
   /** Stops this worker from starting jobs of one queue, or of all. Running jobs finish. */
   pause(queue?: QueueRef): void;

@@ -8,6 +8,7 @@ import { systemClock } from '../support/clock.ts';
 import { HoldfastError } from '../support/errors.ts';
 import { isLoadingApp } from '../support/loading.ts';
 import * as opt from '../support/options.ts';
+import { onStopSignal } from '../support/signals.ts';
 import type { Handler } from './handler.ts';
 import type { Middleware } from './invoke.ts';
 import { consoleLogger, type Logger } from './logger.ts';
@@ -25,8 +26,6 @@ const workerRules = {
   logger: opt.either(opt.having<Logger>('warn', 'a logger with info, warn and error'), opt.oneOf(false)),
   limits: limitsRule,
 };
-
-const STOP_SIGNALS = ['SIGTERM', 'SIGINT'] as const;
 
 /** Creates a worker. It does no I/O until `start()` or `run()`. */
 export function createWorker(options: WorkerOptions): Worker {
@@ -122,15 +121,7 @@ export function createWorker(options: WorkerOptions): Worker {
       return inTurn(stop);
     },
     async run() {
-      const unlisten = (): void => {
-        for (const signal of STOP_SIGNALS) process.off(signal, onSignal);
-      };
-      // With the listeners gone, a second signal ends the process at once.
-      const onSignal = (): void => {
-        unlisten();
-        void worker.stop();
-      };
-      for (const signal of STOP_SIGNALS) process.on(signal, onSignal);
+      const unlisten = onStopSignal(() => void worker.stop());
       try {
         await worker.start();
         if (shift) await stopped.promise;
