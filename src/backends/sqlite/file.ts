@@ -46,6 +46,7 @@ export class File {
   #reader: Connection | undefined;
   #batch: Batch | undefined;
   #ring: () => void = ignore;
+  #restUntil = 0;
   #damage: unknown;
   #closed = false;
 
@@ -97,6 +98,11 @@ export class File {
   #commit(): void {
     const batch = this.#batch;
     if (!batch && this.participants.size === 0) return;
+    // A failed commit writes to the log too, which wakes the watcher, which would ask for another at once.
+    if (!batch && performance.now() < this.#restUntil) {
+      this.#retry.by(this.#restUntil);
+      return;
+    }
     const participants = [...this.participants];
     try {
       if (this.#damage) throw this.#damage;
@@ -139,6 +145,7 @@ export class File {
     this.#batch?.done.reject(error);
     this.#batch = undefined;
     for (const participant of this.participants) participant.failed(error);
-    if (this.participants.size > 0) this.#retry.by(now + TRY_AGAIN_AFTER_FAILURE);
+    this.#restUntil = now + TRY_AGAIN_AFTER_FAILURE;
+    this.schedule();
   }
 }
