@@ -122,13 +122,13 @@ describe('enqueue', () => {
   test('a long load says how far it came, and can go on from there', async () => {
     const { cli, json, queue } = project();
     const lines = upTo(25_000).map((n) => emails(`n${n}`));
-    const broken = { input: lines.with(24_000, '{}').join('\n') };
+    const broken = { input: lines.with(20_500, '{}').join('\n') };
     expect(await cli(['enqueue', 'send-email', '--check'], broken)).toMatchObject({
       code: 1,
-      stderr: expect.stringContaining('Line 24001'),
+      stderr: expect.stringContaining('Line 20501'),
     });
     expect((await cli(['enqueue', 'send-email'], broken)).stderr).toMatch(
-      /Line 24001: .* 20,000 jobs before line 20001 were enqueued. Go on with --from-line 20001\n/,
+      /Line 20501: .* 20,000 jobs before line 20001 were enqueued. Go on with --from-line 20001\n/,
     );
     await json(['enqueue', 'send-email', '--from-line', '20001'], { input: lines.join('\n') });
     expect(await json(['stats', '--url', 'jobs.db'])).toEqual([

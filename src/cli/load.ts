@@ -5,7 +5,9 @@ import { linesOf } from './lines.ts';
 import { note, plural } from './output.ts';
 
 /** One batch is checked whole before any of it is stored, so a file up to this size loads completely or not at all. */
-const BATCH_LINES = 10_000;
+const FIRST_BATCH_LINES = 10_000;
+/** Later ones are smaller, so that they are garbage before the collector has to move them. */
+const BATCH_LINES = 1000;
 const BATCH_BYTES = 16 * 1024 * 1024;
 const PROGRESS_EVERY = 2000;
 const MAX_BAD_LINES = 20;
@@ -85,7 +87,8 @@ export async function load(input: AsyncIterable<Uint8Array>, send: Send, fromLin
         }
         batch.lines.push(line);
         batch.bytes += text.length;
-        if (batch.lines.length >= BATCH_LINES || batch.bytes >= BATCH_BYTES) await flush();
+        if (batch.lines.length >= (stored === 0 ? FIRST_BATCH_LINES : BATCH_LINES) || batch.bytes >= BATCH_BYTES)
+          await flush();
       }
     }
     await flush();
