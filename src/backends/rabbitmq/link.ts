@@ -10,7 +10,7 @@ const CONNECT_TIMEOUT = 5000;
 const CLOSE_TIMEOUT = 1000;
 const LONGEST_PAUSE = 2000;
 
-export const NOT_FOUND = 404;
+const NOT_FOUND = 404;
 export const RESOURCE_LOCKED = 405;
 export const PRECONDITION_FAILED = 406;
 

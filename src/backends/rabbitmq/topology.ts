@@ -22,7 +22,7 @@ export function hashedQueue(queue: string, kind: 'cron' | 'runs', owner: string 
   return `${queue}.${kind}.${createHash('sha256').update(owner).digest('hex').slice(0, 16)}`;
 }
 
-export function checkName(name: string): void {
+function checkName(name: string): void {
   if (Buffer.byteLength(name) <= MAX_NAME_BYTES) return;
   const rule = `RabbitMQ allows 255 bytes with holdfast's suffixes, so at most ${MAX_NAME_BYTES} without them`;
   throw new HoldfastError('invalid-option', `The queue name ${name} is too long: ${rule}`);

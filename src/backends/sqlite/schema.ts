@@ -52,7 +52,7 @@ const MIGRATIONS: readonly string[] = [
   `,
 ];
 
-export const FORMAT_VERSION: number = MIGRATIONS.length;
+const FORMAT_VERSION = MIGRATIONS.length;
 
 /** Gives 0 for a file with no holdfast tables. Only reads, and refuses a file that must not be written to. */
 export function readVersion(db: Database, shared: boolean): number {
