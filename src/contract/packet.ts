@@ -46,6 +46,11 @@ export function bytesOf(body: Body): Buffer {
   return Buffer.isBuffer(body) ? body : Buffer.from(body.buffer, body.byteOffset, body.byteLength);
 }
 
+export function isLargerThan(body: Body, bytes: number): boolean {
+  // A UTF-16 unit takes at most three bytes, so most bodies need no counting.
+  return body.length * 3 > bytes && Buffer.byteLength(body) > bytes;
+}
+
 /** A copy of `headers` without the named ones. */
 export function without(headers: Headers, names: readonly string[]): Headers {
   if (!names.some((name) => name in headers)) return headers;

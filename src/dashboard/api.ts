@@ -41,9 +41,10 @@ export function createApi(sources: readonly Source[], hidden: ReadonlySet<string
     throw new HoldfastError('invalid-option', 'There is no such queue');
   }
 
-  async function viewOf(queue: FoundQueue): Promise<QueueView> {
+  async function viewOf(queue: FoundQueue, knownError: string | undefined): Promise<QueueView> {
     const { name, admin, backend } = queue;
     const view = { key: keyOf(queue), name, backend: backend.name, paused: false };
+    if (knownError) return { ...view, error: knownError };
     const look = async (): Promise<QueueView> => ({
       ...view,
       counts: await admin.counts(name),
@@ -84,10 +85,7 @@ export function createApi(sources: readonly Source[], hidden: ReadonlySet<string
         // One after another, so that the cache sees what each one costs. A backend that is away is asked once.
         const away = new Map<unknown, string | undefined>();
         for (const queue of await findQueues(sources)) {
-          const error = away.get(queue.backend);
-          const view = error
-            ? { key: keyOf(queue), name: queue.name, backend: queue.backend.name, paused: false, error }
-            : await viewOf(queue);
+          const view = await viewOf(queue, away.get(queue.backend));
           away.set(queue.backend, view.error);
           queues.push(view);
         }

@@ -1,5 +1,5 @@
 import { types } from 'node:util';
-import { type Body, bytesOf, textOf } from '../contract/index.ts';
+import { type Body, bytesOf, isLargerThan, textOf } from '../contract/index.ts';
 import type { Codec } from '../definitions/codec.ts';
 import type { Limits } from '../definitions/limits.ts';
 import { type Schema, validate } from '../definitions/schema.ts';
@@ -34,9 +34,8 @@ export function decodePayload(body: Body, codec: Codec | undefined, limits: Limi
 }
 
 export function checkSize<T extends Body>(body: T, limit: number): T {
-  // A UTF-16 unit takes at most three bytes, so most bodies need no counting.
-  if (body.length * 3 <= limit || Buffer.byteLength(body) <= limit) return body;
-  throw tooLarge(limit);
+  if (isLargerThan(body, limit)) throw tooLarge(limit);
+  return body;
 }
 
 const NEEDS_COERCION =

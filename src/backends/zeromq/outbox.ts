@@ -19,7 +19,6 @@ export class Outbox implements Consumer {
   readonly queue: QueueSpec;
   readonly exclusive = false;
   readonly fixedWindow = 100;
-  window: number = this.fixedWindow;
   readonly #store: Backend;
   readonly #sender: Sender;
   readonly #sending = new Set<Promise<void>>();
@@ -36,6 +35,10 @@ export class Outbox implements Consumer {
     };
     this.#store = store;
     this.#sender = sender;
+  }
+
+  get window(): number {
+    return this.#closed ? 0 : this.fixedWindow;
   }
 
   get inHand(): number {
@@ -78,7 +81,6 @@ export class Outbox implements Consumer {
 
   /** Call this after the sender has closed, so that no send is left waiting. */
   async close(): Promise<void> {
-    this.window = 0;
     this.#closed = true;
     await Promise.all(this.#sending);
     await (await this.#subscription?.catch(ignore))?.close();

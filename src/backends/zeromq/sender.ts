@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Dealer, Push, XPublisher } from 'zeromq';
-import { type Body, closedError, type Outgoing } from '../../contract/index.ts';
+import { type Body, closedError, isLargerThan, type Outgoing } from '../../contract/index.ts';
 import { ignore, type Pending, pending, within } from '../../support/async.ts';
 import { HoldfastError } from '../../support/errors.ts';
 import { Fifo } from '../../support/fifo.ts';
@@ -60,7 +60,7 @@ export class Sender {
     const { maxFrameBytes } = this.#settings;
     return packets.map(({ headers, body }) => {
       // The receiver would drop the connection without a word.
-      if (body.length * 3 > maxFrameBytes && Buffer.byteLength(body) > maxFrameBytes) {
+      if (isLargerThan(body, maxFrameBytes)) {
         throw new HoldfastError(
           'limit',
           `A message for ${name} is over the limit of ${maxFrameBytes} bytes (maxFrameBytes)`,

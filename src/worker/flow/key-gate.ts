@@ -6,7 +6,10 @@ interface Line {
   waiting: TinyQueue<Task> | undefined;
 }
 
-/** Lets one task of each key through at a time, by priority and then in order of arrival. A key that is not in use takes no memory. */
+/**
+ * Lets one task of each key through at a time, by priority and then in order of arrival.
+ * A key that is not in use takes no memory.
+ */
 export class KeyGate {
   waiting = 0;
   readonly #lines = new Map<string | undefined, Line>();
