@@ -208,7 +208,7 @@ describe('the file', () => {
     await backend.close();
     expect(statSync(url).size).toBeLessThan(100_000);
     const db = connect(url);
-    for (const table of ['jobs', 'bodies', 'workers'])
+    for (const table of ['jobs', 'line', 'claims', 'workers'])
       expect(db.prepare(`SELECT * FROM holdfast_${table}`).all()).toEqual([]);
   });
 

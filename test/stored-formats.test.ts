@@ -37,7 +37,7 @@ test('a file of format version 1 opens whole, with jobs in every state', async (
       'dead 4: 1 0 2',
       'deferred 8: 1 1 10',
       'delayed 7: 1 0 0',
-      'largelarge 2000: 1 0 0',
+      'largelarge 10000: 1 0 0',
       'ready 5: 1 0 0',
       'retried 7: 2 0 2',
       'running 7: 1 0 2',

@@ -32,11 +32,13 @@ export interface Delivery {
   readonly answer?: ((answer: Answer) => void) | undefined;
 }
 
-/** A durable tally of the handler runs that never ended. Settling the delivery clears it. */
+/** A durable tally of the runs of the application's code that never ended. Settling the delivery clears it. */
 export interface Suspect {
   unfinishedRuns(): Promise<number>;
   /** Adds one. Resolves when that, and every earlier settlement, has been stored. */
   beginRun(): Promise<void>;
+  /** Takes one off again. */
+  endRun(): Promise<void>;
 }
 
 export type Answer = { readonly body: Packet['body'] } | { readonly error: string };

@@ -9,7 +9,7 @@ const BACKSLASH = 0x5c;
 /** Every integer of up to 15 digits fits a double. */
 const SAFE_DIGITS = 15;
 
-export type Span = readonly [start: number, end: number];
+type Span = readonly [start: number, end: number];
 
 const opens = (code: number): boolean => code === 0x7b || code === 0x5b;
 const closes = (code: number): boolean => code === 0x7d || code === 0x5d;
@@ -26,8 +26,8 @@ function closingQuote(text: string, start: number): number {
 }
 
 /** Refuses text nested deeper than `maxDepth`, and finds the integers that are too long to be safe in a double. */
-export function scan(text: string, maxDepth: number): Span[] | undefined {
-  let long: Span[] | undefined;
+export function scan(text: string, maxDepth: number): Span[] {
+  const long: Span[] = [];
   let depth = 0;
   for (let at = 0; at < text.length; at++) {
     const code = text.charCodeAt(at);
@@ -38,7 +38,7 @@ export function scan(text: string, maxDepth: number): Span[] | undefined {
       if (at - first < SAFE_DIGITS) continue;
       const start = text[first - 1] === '-' ? first - 1 : first;
       if (/[.eE+]/.test(text.charAt(start - 1) + text.charAt(at + 1))) continue;
-      long ??= [];
+
       long.push([start, at + 1]);
     } else if (closes(code)) depth--;
     else if (opens(code) && ++depth > maxDepth) throw new HoldfastError('limit', 'payload is nested too deeply');

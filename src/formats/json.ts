@@ -14,12 +14,29 @@ export function isUnsafeInteger(value: number): boolean {
   return Math.abs(value) > Number.MAX_SAFE_INTEGER;
 }
 
+/** Text up to this length cannot take much memory however it nests, so it is parsed before its depth is known. */
+const SHORT = 1 << 20;
+
+/** Whether a parsed value keeps to the depth and has no number that may have been rounded. */
+function isOrdinary(value: unknown, levelsLeft: number): boolean {
+  if (typeof value === 'number') return !isUnsafeInteger(value);
+  if (typeof value !== 'object' || value === null) return true;
+  if (levelsLeft === 0) return false;
+  if (Array.isArray(value)) {
+    for (const item of value) if (!isOrdinary(item, levelsLeft - 1)) return false;
+  } else {
+    for (const key in value) if (!isOrdinary((value as Record<string, unknown>)[key], levelsLeft - 1)) return false;
+  }
+  return true;
+}
+
 /** Like JSON.parse, but with a depth limit, and an integer outside the safe range of a double becomes a bigint. */
 export function parseJson(text: string, maxDepth = 64): unknown {
-  const long = scan(text, maxDepth);
-  // Parsed first in any case: marking could turn invalid text into valid text.
+  const early = text.length > SHORT ? scan(text, maxDepth) : undefined;
+  // Parsed before any marking, which could turn invalid text into valid text.
   const value = JSON.parse(text);
-  if (!long) return value;
+  // Looking at the value takes a quarter of the time that scanning the text does.
+  const long = early ?? (isOrdinary(value, maxDepth) ? [] : scan(text, maxDepth));
   let marked = '';
   let copied = 0;
   for (const [start, end] of long) {

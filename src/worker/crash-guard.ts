@@ -1,5 +1,6 @@
 import type { Suspect } from '../contract/index.ts';
 import { type Pending, pending } from '../support/async.ts';
+import type { Reporter } from './reporter.ts';
 
 /** A job that was running in this many crashes becomes a dead letter. */
 export const MAX_CRASHES = 5;
@@ -14,12 +15,14 @@ const ALONE_AFTER = 2;
  * still run together, but each start is now tallied durably. Jobs that were only waiting gain nothing on that tally.
  */
 export class CrashGuard {
+  readonly #reporter: Reporter;
   readonly #reopened: () => void;
   readonly #line: Pending<void>[] = [];
   #running = 0;
   #alone = false;
 
-  constructor(reopened: () => void) {
+  constructor(reporter: Reporter, reopened: () => void) {
+    this.#reporter = reporter;
     this.#reopened = reopened;
   }
 
@@ -28,7 +31,7 @@ export class CrashGuard {
     return !this.#alone && this.#line.length === 0;
   }
 
-  /** Every run is between `enter` and `leave`. */
+  /** Every run, and every reading of a suspect, is between `enter` and `leave`. */
   enter(): void {
     this.#running++;
   }
@@ -48,15 +51,24 @@ export class CrashGuard {
   /** Called after `enter`. Resolves with false if the job is to be given up, and otherwise when it may start. */
   async admit(suspect: Suspect): Promise<boolean> {
     // The crash that made it a suspect is not on the tally.
-    const crashes = 1 + (await suspect.unfinishedRuns());
+    const crashes = 1 + ((await suspect.unfinishedRuns().catch(this.#uncounted)) ?? 0);
     if (crashes >= MAX_CRASHES) return false;
-    if (crashes >= ALONE_AFTER) {
+    if (crashes >= ALONE_AFTER || this.#alone) {
       const turn = pending();
       this.#line.push(turn);
       this.leave();
       await turn.promise;
     }
-    await suspect.beginRun();
+    await suspect.beginRun().catch(this.#uncounted);
     return true;
   }
+
+  /** Takes back the tally of `admit`, for a job that was read without harm and has yet to run. */
+  acquit(suspect: Suspect): Promise<void> {
+    return suspect.endRun().catch(this.#uncounted);
+  }
+
+  readonly #uncounted = (error: unknown): undefined => {
+    this.#reporter.problem('The crashes of a job could not be counted', error);
+  };
 }

@@ -1,20 +1,22 @@
 // What happens to a delivery, from top to bottom: it is read, it runs, and it is settled by its outcome.
 // When it runs is up to the lane. On every path, a successor is durable before the original is let go.
-import type { Answer, Delivery, Outgoing } from '../contract/index.ts';
+import type { Answer, Delivery } from '../contract/index.ts';
 import type { Queue } from '../definitions/queue.ts';
 import { DEFAULT_RETRY, retryRule } from '../definitions/retry.ts';
 import { validate } from '../definitions/schema.ts';
-import { type DeadLetter, type DeathCause, readDeadLetter, writeDeath } from '../formats/dead-letter.ts';
+import type { DeathCause } from '../formats/dead-letter.ts';
 import type { Format, Reading } from '../formats/format.ts';
 import { headerBytes } from '../formats/headers.ts';
 import { formats } from '../formats/index.ts';
 import { encodePayload } from '../formats/payload.ts';
-import { abortable, type MaybePromise, within } from '../support/async.ts';
-import { reasonOf, stackOf } from '../support/errors.ts';
+import { readAny } from '../formats/summary.ts';
+import type { MaybePromise } from '../support/async.ts';
+import { reasonOf } from '../support/errors.ts';
 import { matching, readValue } from '../support/options.ts';
 import { cut } from '../support/text.ts';
+import { Burial, type Dying } from './burial.ts';
 import { MAX_CRASHES } from './crash-guard.ts';
-import { destinationOf, isMarked, readMark, throughRetrySlot } from './forwarding.ts';
+import { isMarked, readMark, throughRetrySlot } from './forwarding.ts';
 import type { Handler } from './handler.ts';
 import { invoke } from './invoke.ts';
 import type { Settler } from './settler.ts';
@@ -24,16 +26,7 @@ import { type Outcome, Task } from './task.ts';
 /** Beyond a producer's limit, headers have what holdfast and brokers add. */
 const ADDED_HEADER_BYTES = 16 * 1024;
 
-const HOOK_TIMEOUT = 10_000;
-
 const keyRule = matching<string>('a string', (key) => typeof key === 'string');
-
-/** What is known of a delivery that is about to become a dead letter. */
-interface Dying {
-  readonly delivery: Delivery;
-  readonly reading?: Reading | undefined;
-  readonly handler?: Handler | undefined;
-}
 
 export class Executor {
   readonly #setup: Setup;
@@ -41,6 +34,7 @@ export class Executor {
   readonly #format: Format;
   readonly #handlers: ReadonlyMap<string, Handler>;
   readonly #settler: Settler;
+  readonly #burial: Burial;
   /** With one handler, its `deadLetter` also covers what is too broken to name a handler. */
   readonly #onlyHandler: Handler | undefined;
 
@@ -50,6 +44,7 @@ export class Executor {
     this.#format = formats[queue.format];
     this.#handlers = new Map(handlers.map((handler) => [handler.definition.name, handler]));
     this.#settler = settler;
+    this.#burial = new Burial(setup, queue, settler);
     this.#onlyHandler = handlers.length === 1 ? handlers[0] : undefined;
   }
 
@@ -145,12 +140,12 @@ export class Executor {
     this.#settler.track(this.#settler.replace(delivery, { ...delivery.packet, dueAt }));
   }
 
-  crashed(task: Task): void {
-    this.#bury(
-      task,
-      'crashed',
-      `its worker died ${MAX_CRASHES} times while running it, the last times with no other job`,
-    );
+  /** Gives up a delivery that keeps killing its process, and runs none of the application's code on it. */
+  crashed(delivery: Delivery): undefined {
+    const { reading } = readAny(delivery.packet, this.#onlyHandler?.definition, this.#setup.limits);
+    const handler = this.#handlers.get(reading.name) ?? this.#onlyHandler;
+    const reason = `its worker died ${MAX_CRASHES} times while running it, the last times with no other job`;
+    this.#bury({ delivery, reading, handler }, 'crashed', reason);
   }
 
   async #retry(task: Task, duration: number, outcome: Outcome & { kind: 'retry' }): Promise<void> {
@@ -205,56 +200,6 @@ export class Executor {
 
   #bury(dying: Dying, cause: DeathCause, reason: string, error?: unknown, duration = 0): undefined {
     dying.delivery.answer?.({ error: cut(reason, 1000) });
-    this.#settler.track(this.#storeDeadLetter(dying, cause, reason, error, duration));
-  }
-
-  async #storeDeadLetter(
-    dying: Dying,
-    cause: DeathCause,
-    reason: string,
-    error: unknown,
-    duration: number,
-  ): Promise<void> {
-    const { delivery, reading, handler } = dying;
-    const { backend, clock, reporter } = this.#setup;
-    let packet: Outgoing = delivery.packet;
-    // A message that used up its attempts shows the last one in its retry count too, as its format has it.
-    if (reading && cause === 'exhausted' && this.#queue.format === 'message') {
-      packet = this.#format.copy(packet, reading, { ...reading, attempt: reading.attempt + 1 }, packet.dueAt);
-    }
-    const death = {
-      cause,
-      reason,
-      stack: stackOf(error),
-      attempt: reading?.attempt ?? 1,
-      diedAt: new Date(clock.now()),
-    };
-    packet = writeDeath(
-      { ...packet, id: reading?.id ?? packet.id, name: reading?.name ?? packet.name },
-      this.#queue.name,
-      death,
-    );
-    const letter = readDeadLetter(packet, this.#queue.name, handler?.definition, this.#setup.limits);
-    await this.#runHook(letter);
-
-    const destination = handler && destinationOf(handler, 'deadLetter', backend);
-    const kept = handler?.deadLetter !== 'drop';
-    if (!kept) delivery.finish();
-    else if (destination) {
-      if (!(await this.#settler.forward(delivery, packet, destination))) return;
-    } else if (!(await this.#settler.replace(delivery, { ...packet, kind: 'dead' }))) return;
-    reporter.dead(letter, duration, error, kept);
-  }
-
-  async #runHook(letter: DeadLetter): Promise<void> {
-    const { onDeadLetter, reporter } = this.#setup;
-    if (!onDeadLetter) return;
-    try {
-      await within(HOOK_TIMEOUT, abortable(Promise.resolve(onDeadLetter(letter)), this.#settler.givenUp), () => {
-        throw new Error(`it did not end within ${HOOK_TIMEOUT} ms`);
-      });
-    } catch (error) {
-      reporter.problem('onDeadLetter failed', error);
-    }
+    this.#settler.track(this.#burial.bury(dying, { cause, reason, error, duration }));
   }
 }

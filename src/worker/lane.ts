@@ -5,6 +5,7 @@ import { Alarm, monotonicClock } from '../support/clock.ts';
 import { Executor } from './executor.ts';
 import { Flow } from './flow/flow.ts';
 import type { Handler } from './handler.ts';
+import { Intake } from './intake.ts';
 import { Runs } from './runs.ts';
 import { Settler } from './settler.ts';
 import type { Setup } from './setup.ts';
@@ -29,6 +30,7 @@ export class Lane implements Consumer {
   readonly #setup: Setup;
   readonly #settler: Settler;
   readonly #executor: Executor;
+  readonly #intake: Intake;
   readonly #window: Window;
   readonly #flows = new Map<Handler, Flow>();
   readonly #halts = new Set<Halt>(['starting']);
@@ -40,8 +42,7 @@ export class Lane implements Consumer {
 
   #tasks = 0;
   #slotsInUse = 0;
-  #reading = 0;
-  #lastRead: Promise<unknown> = Promise.resolve();
+
   #startsSinceCheck = 0;
   #pumping = false;
   #onQuiet: (() => void) | undefined;
@@ -52,6 +53,11 @@ export class Lane implements Consumer {
     this.#setup = setup;
     this.#settler = new Settler(setup.reporter, setup.clock, () => this.#changed());
     this.#executor = new Executor(setup, queue, handlers, this.#settler);
+    this.#intake = new Intake(this.#executor, setup.guard, this.exclusive, {
+      halted: () => this.#halts.size > 0,
+      admit: (task) => this.#admit(task),
+      changed: () => this.#changed(),
+    });
     this.#window = new Window(queue, handlers);
     this.fixedWindow = this.#window.fixed;
     this.#rest = new Alarm(setup.clock, () => this.resume('resting'));
@@ -73,13 +79,13 @@ export class Lane implements Consumer {
 
   get inHand(): number {
     // Settling takes no slot, but a backend that cannot store must not have ever more piled on it.
-    return this.#tasks + this.#reading + Math.max(0, this.#settler.count - this.#window.room);
+    return this.#tasks + this.#intake.count + Math.max(0, this.#settler.count - this.#window.room);
   }
 
   /** `busy` deliveries are being read, run or settled. `waiting` ones wait for a slot or a gate. */
   get load(): { busy: number; waiting: number } {
     const running = this.#slotsInUse + this.#runs.extraTasks;
-    return { busy: running + this.#reading + this.#settler.count, waiting: this.#tasks - running };
+    return { busy: running + this.#intake.count + this.#settler.count, waiting: this.#tasks - running };
   }
 
   deliver(deliveries: readonly Delivery[]): void {
@@ -87,9 +93,7 @@ export class Lane implements Consumer {
     this.#pumping = true;
     for (const delivery of deliveries) {
       this.#window.arrived(delivery.packet.body.length);
-      const task = this.#executor.read(delivery);
-      if (task instanceof Promise) this.#admitLater(task);
-      else if (task) this.#admit(task);
+      this.#intake.add(delivery);
     }
     this.#pumping = false;
     this.pump();
@@ -103,6 +107,7 @@ export class Lane implements Consumer {
   }
 
   revoke(): void {
+    this.#intake.revoke();
     for (const task of this.#takeWaiting()) this.#release(task);
   }
 
@@ -173,17 +178,6 @@ export class Lane implements Consumer {
     else this.#flow(task).admit(task);
   }
 
-  /** For an asynchronous schema. Keys promise an order, so there each task also waits for the one before it. */
-  #admitLater(reading: Promise<Task | undefined>): void {
-    this.#reading++;
-    const inTurn = this.exclusive ? this.#lastRead.then(() => reading) : reading;
-    this.#lastRead = inTurn.then((task) => {
-      this.#reading--;
-      if (task) this.#admit(task);
-      this.#changed();
-    });
-  }
-
   readonly #enqueue = (task: Task): void => {
     this.#ready.push(task);
     this.pump();
@@ -197,16 +191,10 @@ export class Lane implements Consumer {
   };
 
   async #startSuspect(task: Task, suspect: Suspect): Promise<void> {
-    const admitted = await this.#setup.guard.admit(suspect).catch((error: unknown) => {
-      this.#setup.reporter.problem('The crashes of a job could not be counted', error);
-      return true;
-    });
-    if (admitted && !this.#halts.has('stopping')) return this.#start(task);
-    if (admitted) this.#handBack(task);
-    else {
-      this.#executor.crashed(task);
-      this.#release(task);
-    }
+    // Its crashes were weighed when it was read, and have not grown since.
+    await this.#setup.guard.admit(suspect);
+    if (!this.#halts.has('stopping')) return this.#start(task);
+    this.#handBack(task);
     this.#freeSlot();
   }
 
@@ -290,6 +278,6 @@ export class Lane implements Consumer {
 
   #changed(): void {
     this.subscription?.refresh();
-    if (this.#onQuiet && this.#slotsInUse + this.#reading + this.#settler.count === 0) this.#onQuiet();
+    if (this.#onQuiet && this.#slotsInUse + this.#intake.count + this.#settler.count === 0) this.#onQuiet();
   }
 }

@@ -24,7 +24,7 @@ export class Shift {
     queues: ReadonlyMap<Queue, readonly Handler[]>,
     schedules: readonly Schedule[],
   ) {
-    const guard = new CrashGuard(() => {
+    const guard = new CrashGuard(shared.reporter, () => {
       for (const lane of this.lanes) lane.pump();
     });
     this.#setup = { ...shared, guard };

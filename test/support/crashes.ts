@@ -18,11 +18,14 @@ export function survivesCrashes(setUp) {
     await expect.poll(() => second.stdout, { timeout: 5000 }).toMatch('start 1 attempt 1');
   });
 
-  test('a job that kills its process becomes a dead letter, and the jobs beside it succeed', async () => {
+  test.each([
+    ['handler', { sleep: 20, kill: true }],
+    ['schema', { killSchema: true }],
+  ])('a job whose %s kills its process becomes a dead letter, and the jobs beside it succeed', async (_, killer) => {
     const { producer, admin, url, options } = await setUp();
     const job = jobOn();
     const good = upTo(20).map((n) => ({ n, sleep: 60 }));
-    await producer.enqueueMany(job, good.toSpliced(5, 0, { n: 99, sleep: 20, kill: true }));
+    await producer.enqueueMany(job, good.toSpliced(5, 0, { n: 99, ...killer }));
     const ended = new Set();
     let kills = 0;
     const workers = [];

@@ -37,6 +37,10 @@ export class Tally implements Suspect {
     await within(LONGEST_WAIT, this.#outlet.note(this.#name), ignore);
   }
 
+  async endRun(): Promise<void> {
+    await this.#connection.control((channel) => channel.get(this.#name, { noAck: true }));
+  }
+
   async clear(): Promise<void> {
     if (this.#declared) await this.#connection.control((channel) => channel.deleteQueue(this.#name)).catch(ignore);
   }

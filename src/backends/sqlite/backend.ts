@@ -12,12 +12,12 @@ import type {
   Subscription,
 } from '../../contract/index.ts';
 import { ignore } from '../../support/async.ts';
-import type { Connection } from './connection.ts';
-import { File } from './file.ts';
-import * as jobs from './jobs.ts';
+import { File, type Write } from './file.ts';
+import * as jobs from './lookups.ts';
 import * as queues from './queues.ts';
 import { DEAD, HELD } from './schema.ts';
 import { Stay } from './stay.ts';
+import type { Stored } from './stored.ts';
 
 const PAGE = 1000;
 
@@ -40,11 +40,14 @@ export class SqliteBackend implements Backend {
   }
 
   declare({ name }: QueueSpec): Promise<void> {
-    return this.#file.write(ignore, name);
+    return this.#file.write((sql) => queues.register(sql, name));
   }
 
   publish({ name }: QueueSpec, packets: readonly Outgoing[], signal?: AbortSignal): Promise<string[] | undefined> {
-    return this.#change(name, (sql) => (signal?.aborted ? undefined : jobs.add(sql, name, packets)));
+    const add: Write<string[] | undefined> = (_, arrivals) =>
+      signal?.aborted ? undefined : packets.map((packet) => arrivals.add(name, packet));
+    // Without keys there is nothing to tell, and all the calls of a tick share one promise.
+    return packets.some(({ unique }) => unique) ? this.#change(name, add) : this.#file.write(add, name);
   }
 
   consume(consumers: readonly Consumer[]): Promise<Subscription[]> {
@@ -67,14 +70,14 @@ export class SqliteBackend implements Backend {
     const total = (await this.#file.read((sql) => jobs.countDead(sql, queue))) ?? 0;
     for await (const page of this.#pages(queue, DEAD, total)) {
       let removal: Promise<unknown> | undefined;
-      const settle = (job: jobs.Stored, write: (sql: Connection) => void): Promise<void> =>
-        this.#file.write((sql) => jobs.isStillDead(sql, job) && write(sql), queue);
+
       yield page.map((job) => ({
         packet: job,
-        finish() {
-          removal = settle(job, (sql) => jobs.finish(sql, [job]));
+        finish: () => {
+          removal = this.#file.write((sql) => jobs.removeDead(sql, job));
         },
-        replace: (successor) => settle(job, (sql) => jobs.replace(sql, queue, job, successor)),
+        replace: (successor) =>
+          this.#file.write((sql, arrivals) => jobs.removeDead(sql, job) && arrivals.add(queue, successor), queue),
         handBack: ignore,
       }));
       await removal;
@@ -112,10 +115,11 @@ export class SqliteBackend implements Backend {
   }
 
   advance({ name }: QueueSpec, cursor: string, step: CursorStep): Promise<void> {
-    return this.#change(name, (sql) => {
+    return this.#change(name, (sql, arrivals) => {
+      queues.register(sql, name);
       const next = step(queues.readCursor(sql, name, cursor));
       if (next) queues.writeCursor(sql, name, cursor, next.state);
-      if (next?.packet) jobs.add(sql, name, [next.packet]);
+      if (next?.packet) arrivals.add(name, next.packet);
     });
   }
 
@@ -123,22 +127,22 @@ export class SqliteBackend implements Backend {
     return (await this.#file.read((sql) => queues.listCursors(sql, queue))) ?? [];
   }
 
-  #change<T>(queue: string, change: (sql: Connection) => T): Promise<T> {
+  #change<T>(queue: string, change: Write<T>): Promise<T> {
     let result: T;
-    const written = this.#file.write((sql) => {
-      result = change(sql);
+    const written = this.#file.write((sql, arrivals) => {
+      result = change(sql, arrivals);
     }, queue);
     return written.then(() => result);
   }
 
-  async *#pages(queue: string, state: number, limit: number, from = 0): AsyncGenerator<jobs.Stored[]> {
+  async *#pages(queue: string, state: number, limit: number, from = 0): AsyncGenerator<Stored[]> {
     let after = { dueAt: from, seq: 0 };
     for (let left = limit; left > 0; ) {
       const page = (await this.#file.read((sql) => jobs.page(sql, queue, state, after, Math.min(left, PAGE)))) ?? [];
       if (page.length === 0) return;
       yield page;
       left -= page.length;
-      after = page.at(-1) as jobs.Stored;
+      after = page.at(-1) as Stored;
       // Reads are synchronous, so a long search would otherwise keep the event loop to itself.
       await setImmediate();
     }

@@ -1,14 +1,14 @@
 import type { Delivery, Outgoing, Suspect } from '../../contract/index.ts';
-import type { Connection } from './connection.ts';
-import type { File } from './file.ts';
-import * as jobs from './jobs.ts';
+import type { File, Write } from './file.ts';
+import { tallyRuns } from './line.ts';
 import type { Presence } from './presence.ts';
+import type { Stored } from './stored.ts';
 
 /** The claims made under one presence, and the settlements that wait for the next commit. */
 export class Claims {
   readonly presence: Presence;
-  finished: jobs.Stored[] = [];
-  handedBack: jobs.Stored[] = [];
+  finished: number[] = [];
+  handedBack: number[] = [];
   /** False once another worker has taken this one for dead. Its results then change nothing. */
   valid = true;
   readonly #file: File;
@@ -18,33 +18,33 @@ export class Claims {
     this.presence = presence;
   }
 
-  finish(job: jobs.Stored): void {
-    if (this.valid) this.finished.push(job);
+  finish(job: Stored): void {
+    if (this.valid) this.finished.push(job.seq);
     this.#file.schedule();
   }
 
-  handBack(job: jobs.Stored): void {
-    if (this.valid) this.handedBack.push(job);
+  handBack(job: Stored): void {
+    if (this.valid) this.handedBack.push(job.seq);
     this.#file.schedule();
   }
 
-  deliveryOf(job: jobs.Stored, queue: string): Delivery {
+  deliveryOf(job: Stored, queue: string): Delivery {
     return new SqliteDelivery(job, queue, this);
   }
 
-  write(queue: string, write: (sql: Connection) => void): Promise<void> {
-    return this.#file.write((sql) => {
-      if (this.valid) write(sql);
+  write(queue: string, write: Write): Promise<void> {
+    return this.#file.write((sql, arrivals) => {
+      if (this.valid) write(sql, arrivals);
     }, queue);
   }
 }
 
 class SqliteDelivery implements Delivery {
-  readonly packet: jobs.Stored;
+  readonly packet: Stored;
   readonly #queue: string;
   readonly #claims: Claims;
 
-  constructor(job: jobs.Stored, queue: string, claims: Claims) {
+  constructor(job: Stored, queue: string, claims: Claims) {
     this.packet = job;
     this.#queue = queue;
     this.#claims = claims;
@@ -55,7 +55,8 @@ class SqliteDelivery implements Delivery {
     if (runs === null) return undefined;
     return {
       unfinishedRuns: async () => runs,
-      beginRun: () => this.#claims.write(this.#queue, (sql) => jobs.beginRun(sql, this.packet)),
+      beginRun: () => this.#claims.write(this.#queue, (sql) => tallyRuns(sql, this.packet.seq, 1)),
+      endRun: () => this.#claims.write(this.#queue, (sql) => tallyRuns(sql, this.packet.seq, -1)),
     };
   }
 
@@ -64,7 +65,7 @@ class SqliteDelivery implements Delivery {
   }
 
   replace(successor: Outgoing): Promise<void> {
-    return this.#claims.write(this.#queue, (sql) => jobs.replace(sql, this.#queue, this.packet, successor));
+    return this.#claims.write(this.#queue, (_, arrivals) => arrivals.succeed(this.#queue, this.packet, successor));
   }
 
   handBack(): void {

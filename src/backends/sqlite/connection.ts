@@ -40,12 +40,6 @@ export class Connection {
   }
 }
 
-/** Full sync makes each commit reach the disk. macOS needs `fullfsync` for that, and the others ignore it. */
-export function makeDurable(db: Database): void {
-  db.pragma('synchronous = FULL');
-  db.pragma('fullfsync = ON');
-}
-
 /** Opens a file that holdfast has written before, or gives nothing. */
 export function openExisting(path: string, shared: boolean): Connection | undefined {
   if (!existsSync(path)) return undefined;
@@ -69,9 +63,11 @@ export function openForWriting(path: string, shared: boolean): Connection {
     db.pragma('journal_size_limit = 33554432');
     // Four times the default, so that a page which changes again and again is copied out of the log less often.
     db.pragma('wal_autocheckpoint = 4000');
-    // A statement that changes many rows keeps an undo journal, which would otherwise be a file of its own.
+    // For the lists that statements build, which would otherwise be files of their own.
     db.pragma('temp_store = MEMORY');
-    makeDurable(db);
+    // Every commit is still synced before anyone is told of it, by `LogSync`. macOS needs `fullfsync` for SQLite's own syncs.
+    db.pragma('synchronous = NORMAL');
+    db.pragma('fullfsync = ON');
     migrate(db, shared);
     return true;
   }) as Connection;

@@ -1,8 +1,9 @@
 import type { Consumer } from '../../contract/index.ts';
 import type { Claims } from './claims.ts';
 import type { Connection } from './connection.ts';
-import * as jobs from './jobs.ts';
+import * as line from './line.ts';
 import * as queues from './queues.ts';
+import type { Stored } from './stored.ts';
 
 /** Claims the jobs of one queue for one consumer, and remembers when it is worth looking again. */
 export class Feed {
@@ -13,7 +14,7 @@ export class Feed {
   #changed = true;
   #mayHaveWork = false;
   #paused = false;
-  #claimed: jobs.Stored[] = [];
+  #claimed: Stored[] = [];
 
   constructor(consumer: Consumer) {
     this.consumer = consumer;
@@ -42,8 +43,8 @@ export class Feed {
     if (!look) return;
     const { window, inHand, queue, exclusive } = this.consumer;
     if (exclusive && look.owner === null) queues.setOwner(sql, queue.name, worker);
-    if (now >= this.wakeAt) jobs.promote(sql, queue.name, now);
-    this.#claimed = jobs.claim(sql, queue.name, worker, window - inHand);
+    if (now >= this.wakeAt) line.promote(sql, look.id, now);
+    this.#claimed = line.claim(sql, look.id, worker, window - inHand);
   }
 
   /** Only after the commit: until then the claim could still be rolled back. */

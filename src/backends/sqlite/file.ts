@@ -2,8 +2,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { closedError } from '../../contract/index.ts';
 import { ignore, oncePerTick, type Pending, pending } from '../../support/async.ts';
 import { Alarm, monotonicClock } from '../../support/clock.ts';
+import { Arrivals } from './arrivals.ts';
 import { type Connection, explain, isBusy, isDamage, openExisting, openForWriting } from './connection.ts';
-import { register } from './queues.ts';
+import { LogSync } from './log-sync.ts';
 import { bellFor } from './watcher.ts';
 
 /** How long a call waits for another connection's write lock. */
@@ -27,10 +28,12 @@ export interface Participant {
   end(): Promise<void>;
 }
 
+export type Write<T = unknown> = (sql: Connection, arrivals: Arrivals) => T;
+
 interface Batch {
-  readonly writes: ((sql: Connection) => void)[];
+  readonly writes: Write[];
   readonly queues: Set<string>;
-  readonly done: Pending<void>;
+  readonly done: Pending<undefined>;
   readonly since: number;
 }
 
@@ -45,9 +48,10 @@ export class File {
   #writer: Connection | undefined;
   #reader: Connection | undefined;
   #batch: Batch | undefined;
+  #log: LogSync | undefined;
   #ring: () => void = ignore;
   #restUntil = 0;
-  #damage: unknown;
+  #damage: Error | undefined;
   #closed = false;
 
   constructor(path: string, shared: boolean) {
@@ -59,7 +63,7 @@ export class File {
    * Resolves when the write is durable. A failed commit is rolled back whole, and rejects every write in it.
    * `queue` names the queue that it changes, so that its consumers look again.
    */
-  write(write: (sql: Connection) => void, queue?: string): Promise<void> {
+  write(write: Write, queue?: string): Promise<undefined> {
     if (this.#closed) return Promise.reject(closedError('sqlite'));
     this.#batch ??= { writes: [], queues: new Set(), done: pending(), since: performance.now() };
     this.#batch.writes.push(write);
@@ -91,6 +95,7 @@ export class File {
     await this.#batch?.done.promise.catch(ignore);
     this.participants.clear();
     this.#retry.clear();
+    await this.#log?.close();
     this.#reader?.db.close();
     this.#writer?.db.close();
   }
@@ -106,19 +111,11 @@ export class File {
     const participants = [...this.participants];
     try {
       if (this.#damage) throw this.#damage;
-      if (!this.#writer) {
-        this.#writer = openForWriting(this.path, this.#shared);
-        this.#ring = bellFor(this.path);
-      }
-      const sql = this.#writer;
+      const sql = this.#open();
       if (!batch && !participants.some((participant) => participant.needsCommit(sql))) return;
       sql.run('BEGIN IMMEDIATE');
       for (const participant of participants) participant.settle(sql);
-      for (const write of batch?.writes ?? []) write(sql);
-      for (const queue of batch?.queues ?? []) {
-        register(sql, queue);
-        this.changed(queue);
-      }
+      if (batch) this.#apply(batch, sql);
       for (const participant of participants) participant.claim(sql);
       sql.run('COMMIT');
     } catch (error) {
@@ -127,9 +124,30 @@ export class File {
     }
     this.#batch = undefined;
     if (batch) this.#ring();
-    batch?.done.resolve();
+
     for (const participant of participants) participant.committed();
+    // A claim need not wait for the disk: a power cut that undoes it ends its worker too.
     for (const participant of participants) participant.deliver();
+    this.#log?.request(batch?.done);
+  }
+
+  #open(): Connection {
+    this.#writer ??= openForWriting(this.path, this.#shared);
+    if (!this.#log) {
+      this.#ring = bellFor(this.path);
+      this.#log = new LogSync(this.path, (cause) => {
+        this.#damage = explain(this.path, cause);
+        return this.#damage;
+      });
+    }
+    return this.#writer;
+  }
+
+  #apply({ writes, queues }: Batch, sql: Connection): void {
+    const arrivals = new Arrivals(sql);
+    for (const write of writes) write(sql, arrivals);
+    arrivals.flush();
+    for (const queue of queues) this.changed(queue);
   }
 
   #fail(cause: unknown): void {
@@ -140,8 +158,8 @@ export class File {
       this.#retry.by(now + 1);
       return;
     }
-    if (isDamage(cause)) this.#damage = cause;
     const error = explain(this.path, cause);
+    if (isDamage(cause)) this.#damage = error;
     this.#batch?.done.reject(error);
     this.#batch = undefined;
     for (const participant of this.participants) participant.failed(error);

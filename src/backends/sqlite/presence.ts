@@ -2,7 +2,7 @@ import { randomInt } from 'node:crypto';
 import { realpathSync, rmSync } from 'node:fs';
 import type { Connection } from './connection.ts';
 import { FileLock } from './file-lock.ts';
-import { takeBack } from './jobs.ts';
+import { claimedBy, putBack } from './line.ts';
 import { disown } from './queues.ts';
 
 function lockPath(sql: Connection, id: number): string {
@@ -45,7 +45,7 @@ export function findDeadWorkers(sql: Connection): number[] {
 
 /** Runs in a transaction. */
 export function removeWorker(sql: Connection, id: number, died: boolean): void {
-  takeBack(sql, id, died);
+  putBack(sql, claimedBy(sql, id), died ? 'orphaned' : undefined);
   disown(sql, id);
   sql.run('DELETE FROM holdfast_workers WHERE id = ?', id);
   if (died) rmSync(lockPath(sql, id), { force: true });

@@ -2,8 +2,13 @@
 import type { Connection } from './connection.ts';
 import { HELD, READY } from './schema.ts';
 
-export function register(sql: Connection, queue: string): void {
-  sql.run('INSERT OR IGNORE INTO holdfast_queues (name) VALUES (?)', queue);
+/** The number that stands for a queue in the other tables, or 0 if it has none. */
+export function idOf(sql: Connection, queue: string): number {
+  return sql.row<[number]>('SELECT id FROM holdfast_queues WHERE name = ?', queue)?.[0] ?? 0;
+}
+
+export function register(sql: Connection, queue: string): number {
+  return idOf(sql, queue) || Number(sql.run('INSERT INTO holdfast_queues (name) VALUES (?)', queue).lastInsertRowid);
 }
 
 export function list(sql: Connection): string[] {
@@ -11,6 +16,7 @@ export function list(sql: Connection): string[] {
 }
 
 export interface Look {
+  readonly id: number;
   readonly paused: boolean;
   readonly owner: number | null;
   readonly hasReady: boolean;
@@ -18,16 +24,16 @@ export interface Look {
 }
 
 const LOOK = `
-  SELECT paused, owner,
-    EXISTS (SELECT 1 FROM holdfast_jobs WHERE queue = q.name AND state = ${READY}),
-    (SELECT min(due_at) FROM holdfast_jobs WHERE queue = q.name AND state = ${HELD} AND rank = 0)
+  SELECT id, paused, owner,
+    EXISTS (SELECT 1 FROM holdfast_line WHERE queue = q.id AND state = ${READY}),
+    (SELECT min(due_at) FROM holdfast_line WHERE queue = q.id AND state = ${HELD} AND rank = 0)
   FROM holdfast_queues q WHERE q.name = ?`;
 
 /** All that a consumer needs to know before it takes the write lock. */
 export function look(sql: Connection, queue: string): Look {
-  const [paused, owner = null, hasReady, nextDue] =
-    sql.row<[number, number | null, number, number | null]>(LOOK, queue) ?? [];
-  return { paused: paused === 1, owner, hasReady: hasReady === 1, nextDue: nextDue ?? Infinity };
+  const [id = 0, paused, owner = null, hasReady, nextDue] =
+    sql.row<[number, number, number | null, number, number | null]>(LOOK, queue) ?? [];
+  return { id, paused: paused === 1, owner, hasReady: hasReady === 1, nextDue: nextDue ?? Infinity };
 }
 
 export function setPaused(sql: Connection, queue: string, paused: boolean): void {

@@ -3,8 +3,7 @@ import { HoldfastError } from '../../support/errors.ts';
 
 export const READY = 0;
 export const HELD = 1;
-export const RUNNING = 2;
-export const DEAD = 3;
+export const DEAD = 2;
 
 /**
  * Step n takes a file from format version n to n + 1. A step that has been released never changes: add another.
@@ -15,12 +14,19 @@ const MIGRATIONS: readonly string[] = [
   CREATE TABLE holdfast_format (version INTEGER NOT NULL);
   INSERT INTO holdfast_format VALUES (0);
 
+  CREATE TABLE holdfast_queues (
+    id INTEGER PRIMARY KEY,
+    name TEXT NOT NULL UNIQUE,
+    paused INTEGER NOT NULL DEFAULT 0,
+    owner INTEGER                 -- the worker that has the queue to itself
+  );
+
+  -- SQLite rewrites a whole row to change one column, so a job's state is kept apart from the job.
+  -- Each job has one small row, either in holdfast_line or in holdfast_claims.
   CREATE TABLE holdfast_jobs (
     seq INTEGER PRIMARY KEY,
-    queue TEXT NOT NULL,
-    state INTEGER NOT NULL,       -- 0 ready, 1 held, 2 running, 3 dead
-    rank INTEGER NOT NULL,        -- ready: minus the priority; running: the worker's id; otherwise 0
-    due_at INTEGER NOT NULL,      -- dead: when it died
+    queue INTEGER NOT NULL,
+    due_at INTEGER NOT NULL,      -- for a dead letter, when it died
     priority INTEGER NOT NULL,
     enqueued_at INTEGER NOT NULL,
     unfinished_runs INTEGER,      -- set once a worker has died with the job in hand
@@ -28,20 +34,21 @@ const MIGRATIONS: readonly string[] = [
     id TEXT NOT NULL,
     name TEXT NOT NULL,
     headers TEXT,                 -- a JSON object
-    body BLOB                     -- text or bytes; null if it is in holdfast_bodies
+    body BLOB NOT NULL            -- text or bytes
   );
-  -- One index serves every state, so that a commit touches as few pages as it can.
-  CREATE INDEX holdfast_jobs_order ON holdfast_jobs (queue, state, rank, due_at);
   CREATE UNIQUE INDEX holdfast_jobs_unique ON holdfast_jobs (queue, unique_key) WHERE unique_key IS NOT NULL;
 
-  -- SQLite rewrites a whole row to change one column, so a large body is kept apart from its state.
-  CREATE TABLE holdfast_bodies (seq INTEGER PRIMARY KEY, body BLOB NOT NULL);
-
-  CREATE TABLE holdfast_queues (
-    name TEXT PRIMARY KEY,
-    paused INTEGER NOT NULL DEFAULT 0,
-    owner INTEGER                 -- the worker that has the queue to itself
+  CREATE TABLE holdfast_line (
+    queue INTEGER NOT NULL,
+    state INTEGER NOT NULL,       -- 0 ready, 1 held, 2 dead
+    rank INTEGER NOT NULL,        -- minus the priority if ready, and otherwise 0
+    due_at INTEGER NOT NULL,
+    seq INTEGER NOT NULL,
+    priority INTEGER NOT NULL,
+    PRIMARY KEY (queue, state, rank, due_at, seq)
   ) WITHOUT ROWID;
+  CREATE TABLE holdfast_claims (seq INTEGER PRIMARY KEY, queue INTEGER NOT NULL, worker INTEGER NOT NULL);
+
   CREATE TABLE holdfast_workers (id INTEGER PRIMARY KEY);
   CREATE TABLE holdfast_cursors (
     queue TEXT NOT NULL,

@@ -2,10 +2,9 @@ import { resolve } from 'node:path';
 import type { Database } from 'better-sqlite3';
 import type { Outgoing, QueueSpec } from '../../contract/index.ts';
 import { HoldfastError } from '../../support/errors.ts';
+import { Arrivals } from './arrivals.ts';
 import { SqliteBackend } from './backend.ts';
-import { Connection, makeDurable } from './connection.ts';
-import { add } from './jobs.ts';
-import { register } from './queues.ts';
+import { Connection } from './connection.ts';
 import { migrate } from './schema.ts';
 
 /** The backend in an application's own file. Only `publishInTransaction` uses the application's connection. */
@@ -16,7 +15,8 @@ export class SharedSqliteBackend extends SqliteBackend {
     super(resolve(db.name), true);
     this.#application = new Connection(db);
     // In WAL mode better-sqlite3 stops syncing each commit, and SQLite lets nobody change that inside a transaction.
-    makeDurable(db);
+    db.pragma('synchronous = FULL');
+    db.pragma('fullfsync = ON');
   }
 
   override publish(
@@ -35,8 +35,10 @@ export class SharedSqliteBackend extends SqliteBackend {
     // because the transaction that created them may have been rolled back.
     const publish = sql.db.transaction(() => {
       migrate(sql.db, true);
-      register(sql, name);
-      return add(sql, name, packets);
+      const arrivals = new Arrivals(sql);
+      const ids = packets.map((packet) => arrivals.add(name, packet));
+      arrivals.flush();
+      return ids;
     });
     return publish.immediate();
   }

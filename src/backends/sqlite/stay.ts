@@ -5,7 +5,7 @@ import { Claims } from './claims.ts';
 import type { Connection } from './connection.ts';
 import { Feed } from './feed.ts';
 import type { File, Participant } from './file.ts';
-import * as jobs from './jobs.ts';
+import { finish, putBack } from './line.ts';
 import { findDeadWorkers, Presence, removeWorker } from './presence.ts';
 import { register } from './queues.ts';
 import { canShrink, shrink } from './shrink.ts';
@@ -87,9 +87,9 @@ export class Stay implements Participant {
       this.#claims = claims;
     }
     this.#noticeOthers(sql);
-    if (claims.finished.length > 0) jobs.finish(sql, claims.finished);
+    if (claims.finished.length > 0) finish(sql, claims.finished);
     if (claims.handedBack.length === 0) return;
-    jobs.handBack(sql, claims.handedBack);
+    putBack(sql, claims.handedBack, 'handedBack');
     this.#file.changed(undefined);
   }
 

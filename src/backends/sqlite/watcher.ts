@@ -10,7 +10,7 @@ const BELL = '-shm';
 /**
  * Calls `check` whenever another process may have committed.
  *
- * The system tells of a write to the log at once, but the commit shows only after its sync. holdfast then rings again.
+ * The system tells of a write to the log at once, but the commit shows only when it is complete. holdfast then rings again.
  * An application's own transaction does not, so each write also starts a series of checks with growing pauses.
  * Its slow tail goes on for ever, for file systems that tell of nothing.
  */

@@ -1,0 +1,83 @@
+import type { Delivery, Outgoing } from '../contract/index.ts';
+import type { Queue } from '../definitions/queue.ts';
+import { type DeadLetter, type DeathCause, readDeadLetter, writeDeath } from '../formats/dead-letter.ts';
+import type { Reading } from '../formats/format.ts';
+import { message } from '../formats/message.ts';
+import { abortable, within } from '../support/async.ts';
+import { stackOf } from '../support/errors.ts';
+import { destinationOf } from './forwarding.ts';
+import type { Handler } from './handler.ts';
+import type { Settler } from './settler.ts';
+import type { Setup } from './setup.ts';
+
+const HOOK_TIMEOUT = 10_000;
+
+/** What is known of a delivery that is about to become a dead letter. */
+export interface Dying {
+  readonly delivery: Delivery;
+  readonly reading?: Reading | undefined;
+  readonly handler?: Handler | undefined;
+}
+
+interface Verdict {
+  readonly cause: DeathCause;
+  readonly reason: string;
+  readonly error: unknown;
+  readonly duration: number;
+}
+
+/** Turns deliveries into dead letters: it writes the letter, runs the hook, and stores it where its handler says. */
+export class Burial {
+  readonly #setup: Setup;
+  readonly #queue: Queue;
+  readonly #settler: Settler;
+
+  constructor(setup: Setup, queue: Queue, settler: Settler) {
+    this.#setup = setup;
+    this.#queue = queue;
+    this.#settler = settler;
+  }
+
+  async bury(dying: Dying, verdict: Verdict): Promise<void> {
+    const { delivery, handler } = dying;
+    const { backend, limits, reporter } = this.#setup;
+    const packet = this.#write(dying, verdict);
+    // It may be the codec that kills the process, so it does not get to see this payload again.
+    const unreadable = verdict.cause === 'crashed' && handler?.definition.codec;
+    const shown = unreadable ? { ...limits, payloadBytes: -1 } : limits;
+    const letter = readDeadLetter(packet, this.#queue.name, handler?.definition, shown);
+    await this.#runHook(letter);
+
+    const destination = handler && destinationOf(handler, 'deadLetter', backend);
+    const kept = handler?.deadLetter !== 'drop';
+    if (!kept) delivery.finish();
+    else if (destination) {
+      if (!(await this.#settler.forward(delivery, packet, destination))) return;
+    } else if (!(await this.#settler.replace(delivery, { ...packet, kind: 'dead' }))) return;
+    reporter.dead(letter, verdict.duration, verdict.error, kept);
+  }
+
+  #write({ delivery, reading }: Dying, { cause, reason, error }: Verdict): Outgoing {
+    let packet: Outgoing = delivery.packet;
+    // A message that used up its attempts shows the last one in its retry count too, as its format has it.
+    if (reading && cause === 'exhausted' && this.#queue.format === 'message') {
+      packet = message.copy(packet, reading, { ...reading, attempt: reading.attempt + 1 }, packet.dueAt);
+    }
+    const { id, name } = reading ?? packet;
+    const diedAt = new Date(this.#setup.clock.now());
+    const death = { cause, reason, stack: stackOf(error), attempt: reading?.attempt ?? 1, diedAt };
+    return writeDeath({ ...packet, id, name }, this.#queue.name, death);
+  }
+
+  async #runHook(letter: DeadLetter): Promise<void> {
+    const { onDeadLetter, reporter } = this.#setup;
+    if (!onDeadLetter) return;
+    try {
+      await within(HOOK_TIMEOUT, abortable(Promise.resolve(onDeadLetter(letter)), this.#settler.givenUp), () => {
+        throw new Error(`it did not end within ${HOOK_TIMEOUT} ms`);
+      });
+    } catch (error) {
+      reporter.problem('onDeadLetter failed', error);
+    }
+  }
+}
