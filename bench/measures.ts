@@ -1,7 +1,7 @@
 import { monitorEventLoopDelay } from 'node:perf_hooks';
-import { setTimeout as sleep } from 'node:timers/promises';
-import { payloadMaker } from './payloads.ts';
-import type { Client, JobOptions, Payload, Workload } from './system.ts';
+import { fill, handlerFor, now, produce, tally } from './load.ts';
+import type { Client, Place, Workload } from './system.ts';
+import { serve } from './web.ts';
 
 /** `value` is jobs a second, or milliseconds for the measures of time. */
 export interface Sample {
@@ -11,80 +11,19 @@ export interface Sample {
   grownMB?: number;
 }
 
-/** Starts the same system in another process. `ran` gets the numbers of the jobs that it runs. */
-export type Helper = (role: 'worker' | 'producer', ran?: (n: number) => void) => Promise<{ go(): void }>;
+export type Role = 'worker' | 'producer' | 'visitor';
 
-const now = (): number => Number(process.hrtime.bigint()) / 1e6;
-
-/** The same numbers for every system. */
-const scatter = (n: number, range: number): number => (Math.imul(n + 1, 2654435761) >>> 8) % range;
-
-function optionsFor({ priorities, delayed, jobs }: Workload, n: number): JobOptions | undefined {
-  if (n >= jobs) return { delay: 86_400_000 + n };
-  if (priorities) return { priority: 1 + scatter(n, 10) };
-  return delayed ? { delay: 1 + scatter(n, 1000) } : undefined;
-}
-
-/** Sends the workload's jobs: at a steady pace, in bulk, or from concurrent callers. */
-export async function produce(client: Client, workload: Workload, bulk = false): Promise<void> {
-  const { jobs, held = 0, callers = 100, rate, payload } = workload;
-  const make = payloadMaker(workload);
-  if (rate) {
-    const sent: Promise<unknown>[] = [];
-    for (const start = now(); sent.length < jobs; await sleep(1)) {
-      const due = Math.min(jobs, ((now() - start) * rate) / 1000);
-      while (sent.length < due) sent.push(client.enqueue({ ...make(sent.length), sentAt: now() }));
-    }
-    await Promise.all(sent);
-  } else if (bulk) {
-    const size = payload ? 20 : 1000;
-    for (let n = 0; n < jobs; n += size)
-      await client.enqueueMany(Array.from({ length: Math.min(size, jobs - n) }, (_, i) => make(n + i)));
-  } else {
-    let next = 0;
-    const caller = async (): Promise<void> => {
-      for (let n = next++; n < jobs + held; n = next++) await client.enqueue(make(n), optionsFor(workload, n));
-    };
-    await Promise.all(Array.from({ length: callers }, caller));
-  }
-}
-
-export function handlerFor(
-  { slow, failOnce, jobs }: Workload,
-  ran: (n: number, payload: Payload) => void,
-): (payload: Payload) => Promise<void> {
-  const failed = new Uint8Array(jobs);
-  return async (payload) => {
-    if (failOnce && (failed[payload.n] as number) === 0) {
-      failed[payload.n] = 1;
-      throw new Error('first attempt');
-    }
-    if (slow) await sleep(1 + scatter(payload.n, 50));
-    ran(payload.n, payload);
-  };
-}
-
-/** Resolves when every job has run, and rejects if none does for a long time. */
-function tally(jobs: number): { ran(n: number): void; all: Promise<void> } {
-  const seen = new Uint8Array(jobs);
-  let left = jobs;
-  let finish = (): void => {};
-  const all = new Promise<void>((resolve, reject) => {
-    let before = left + 1;
-    const watchdog = setInterval(() => {
-      if (left === before) reject(new Error(`${left} of ${jobs} jobs never ran`));
-      before = left;
-    }, 60_000).unref();
-    finish = () => resolve(clearInterval(watchdog));
-  });
-  return {
-    all,
-    ran(n) {
-      if (seen[n] !== 0) return;
-      seen[n] = 1;
-      if (--left === 0) finish();
-    },
-  };
+export interface Run {
+  client: Client;
+  workload: Workload;
+  place: Place;
+  /** How many milliseconds it took to load the system and open the client. */
+  openedIn: number;
+  /**
+   * Starts the same system in another process. `ran` gets the numbers of the jobs that it runs.
+   * `go` resolves once a worker is taking jobs, or the others have sent all theirs.
+   */
+  helper(role: Role, ran?: (n: number) => void): Promise<{ go(): Promise<unknown> }>;
 }
 
 async function timed(jobs: number, work: () => Promise<unknown>): Promise<Sample> {
@@ -100,15 +39,18 @@ async function timed(jobs: number, work: () => Promise<unknown>): Promise<Sample
   return { value, grownMB: (peak - before) / 1e6 };
 }
 
-export async function measure(client: Client, workload: Workload, helper: Helper, startedAt: number): Promise<Sample> {
-  const { jobs, workers = 0, remote } = workload;
+export async function measure({ client, workload, place, openedIn, helper }: Run): Promise<Sample> {
+  const { jobs, held = 0, workers = 0, remote } = workload;
   const { ran, all } = tally(jobs);
   const producer = remote ? await helper('producer') : undefined;
-  const send = async (): Promise<void> => (producer ? producer.go() : produce(client, workload));
+  const others = await Promise.all(Array.from({ length: workers }, () => helper('worker', ran)));
+  const send = (): Promise<unknown> => (producer ? producer.go() : produce(client, workload));
+  const work = (): Promise<unknown> =>
+    workers > 0 ? Promise.all(others.map((other) => other.go())) : client.work(handlerFor(workload, ran));
   /** Untimed: the jobs whose enqueueing was measured must really run. */
   const verified = async (sample: Sample): Promise<Sample> => {
     if (workload.feature === 'debounce') return sample;
-    await client.work(handlerFor(workload, ran));
+    if (workers === 0) await work();
     await all;
     return sample;
   };
@@ -117,35 +59,37 @@ export async function measure(client: Client, workload: Workload, helper: Helper
     case 'enqueue':
     case 'bulk':
       return verified(await timed(jobs, () => produce(client, workload, workload.measure === 'bulk')));
-    case 'start-up':
+    case 'hold': {
+      const sample = await timed(held, send);
+      const found = await client.countHeld?.();
+      if (found !== held) throw new Error(`${found} of ${held} jobs are held`);
+      return sample;
+    }
+    case 'start-up': {
+      if (workers > 0) await work();
+      const start = now();
       await send();
-      return verified({ value: performance.now() - startedAt });
-    case 'loop-delay': {
+      return verified({ value: openedIn + now() - start });
+    }
+    case 'web': {
       const delay = monitorEventLoopDelay({ resolution: 1 });
-      await client.enqueue(payloadMaker(workload)(0));
-      delay.enable();
-      await send();
+      const [visitor, server] = await Promise.all([helper('visitor'), serve(client, place), work()]);
+      // The first tenth warms up connections and the compiler.
+      setTimeout(() => delay.enable(), (jobs * 100) / (workload.rate as number));
+      await visitor.go();
+      server.close();
       return verified({ value: delay.percentile(50) / 1e6, p99: delay.percentile(99) / 1e6 });
     }
-    case 'drain': {
-      const { held, priorities, delayed, queues } = workload;
-      await produce(client, workload, !(held || priorities || delayed || queues));
-      await sleep(delayed ? 1100 : 100);
-      const others = await Promise.all(Array.from({ length: workers }, () => helper('worker', ran)));
-      return timed(jobs, async () => {
-        for (const other of others) other.go();
-        if (workers === 0) await client.work(handlerFor(workload, ran));
-        await all;
-      });
-    }
+    case 'drain':
+      await fill(client, workload);
+      return timed(jobs, () => Promise.all([work(), all]));
     case 'live':
-      await client.work(handlerFor(workload, ran));
+      await work();
       return timed(jobs, () => Promise.all([send(), all]));
     case 'latency': {
       const waits: number[] = [];
       await client.work(
         handlerFor(workload, (n, { sentAt = 0 }) => {
-          // The first tenth warms up connections and the compiler.
           if (n >= jobs / 10) waits.push(now() - sentAt);
           ran(n);
         }),

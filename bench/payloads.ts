@@ -7,6 +7,11 @@ export const schema: z.ZodType<Payload, Payload> = z.looseObject({
   subject: z.string().max(200),
 });
 
+/** What a peer's user would write to get the checks that holdfast makes with a schema. */
+export function checker({ defaults }: Workload): (payload: Payload) => Payload {
+  return defaults ? (payload) => schema.parse(payload) : (payload) => payload;
+}
+
 function order(bytes: number): unknown[] {
   return Array.from({ length: Math.round(bytes / 200) }, (_, line) => ({
     sku: `ÄRT-${line}`,

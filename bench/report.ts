@@ -5,7 +5,7 @@ export interface Result extends Case {
   samples: Record<string, Sample>;
 }
 
-export const isTime = ({ workload }: Case): boolean => ['latency', 'loop-delay', 'start-up'].includes(workload.measure);
+export const isTime = ({ workload }: Case): boolean => ['latency', 'web', 'start-up'].includes(workload.measure);
 
 function figure(one: Case, { value, p99 }: Sample): string {
   if (!isTime(one)) return Number(value.toPrecision(3)).toLocaleString('en');
@@ -27,5 +27,6 @@ export function row(result: Result, earlier: Result[]): string {
   });
   const memory = isHuge(result) ? ` (memory +${own.grownMB?.toFixed(0)} MB)` : '';
   const theirs = peers.map(([name, sample]) => `${name} ${figure(result, sample)}`);
-  return `| ${result.name} | ${figure(result, own)}${memory} | ${theirs.join('; ')} | ${ratios.join('; ')} |`;
+  const pace = result.workload.halfLoad ? ` (${result.workload.rate?.toLocaleString('en')} a second)` : '';
+  return `| ${result.name}${pace} | ${figure(result, own)}${memory} | ${theirs.join('; ')} | ${ratios.join('; ')} |`;
 }

@@ -13,6 +13,7 @@ import { chart } from './chart.ts';
 import type { Order } from './child.ts';
 import type { Sample } from './measures.ts';
 import { type Result, row } from './report.ts';
+import type { Workload } from './system.ts';
 
 const { values: flags, positionals } = parseArgs({
   allowPositionals: true,
@@ -31,9 +32,16 @@ process.on('exit', () => redis.kill());
 await listening(redisPort);
 let broker: Broker | undefined;
 
-async function runOnce(system: string, { workload }: Case): Promise<Sample> {
+async function runOnce(system: string, workload: Workload): Promise<Sample> {
   const dir = mkdtempSync(join(tmpdir(), 'holdfast-bench-'));
-  const place = { dir, name: basename(dir), redisPort, amqpUrl: broker?.url ?? '', zmqPort: await freePort() };
+  const place = {
+    dir,
+    name: basename(dir),
+    redisPort,
+    amqpUrl: broker?.url ?? '',
+    zmqPort: await freePort(),
+    webPort: await freePort(),
+  };
   const order: Order = { system, workload, place };
   const child = fork(join(import.meta.dirname, 'child.js'), [JSON.stringify(order)]);
   let sample: Sample | undefined;
@@ -47,6 +55,15 @@ async function runOnce(system: string, { workload }: Case): Promise<Sample> {
   return sample;
 }
 
+async function withPace({ systems, workload }: Case): Promise<Workload> {
+  if (!workload.halfLoad) return workload;
+  let slowest = Infinity;
+  for (const system of systems)
+    slowest = Math.min(slowest, (await runOnce(system, { ...workload, measure: 'live' })).value);
+  const rate = Math.ceil(slowest / 200) * 100;
+  return { ...workload, rate, jobs: 2 * rate };
+}
+
 function median(samples: Sample[]): Sample {
   return samples.sort((a, b) => a.value - b.value)[samples.length >> 1] as Sample;
 }
@@ -54,13 +71,13 @@ function median(samples: Sample[]): Sample {
 console.log(`Node ${process.version}, ${cpus().length} cores of ${cpus()[0]?.model}, median of ${flags.runs} runs\n`);
 const results: Result[] = [];
 for (const one of chosen) {
-  if (one.group === 'rabbitmq' && !broker) {
+  if (one.group.startsWith('rabbitmq') && !broker) {
     if (!findBroker()) throw new Error(NO_BROKER);
     broker = await Broker.start();
     const connection = await connect(broker.url);
     console.log(`\nRabbitMQ ${connection.connection.serverProperties.version}`);
     await connection.close();
-  } else if (one.group !== 'rabbitmq') {
+  } else if (!one.group.startsWith('rabbitmq')) {
     await broker?.remove();
     broker = undefined;
   }
@@ -70,10 +87,13 @@ for (const one of chosen) {
     one.systems.filter((system) => system.startsWith(flags.only ?? '')).map((system) => [system, [] as Sample[]]),
   );
   // Systems take turns, so that a slow minute of the machine falls on all of them.
+  const workload = await withPace(one);
   const runs = isHuge(one) ? 1 : Number(flags.runs);
-  for (let run = 0; run < runs; run++) for (const [system, taken] of samples) taken.push(await runOnce(system, one));
+  for (let run = 0; run < runs; run++)
+    for (const [system, taken] of samples) taken.push(await runOnce(system, workload));
   const result = {
     ...one,
+    workload,
     samples: Object.fromEntries([...samples].map(([system, taken]) => [system, median(taken)])),
   };
   results.push(result);

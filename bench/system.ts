@@ -8,7 +8,7 @@ export interface Payload {
 
 /** One case's settings. A system that cannot honour one is not listed for that case. */
 export interface Workload {
-  measure: 'enqueue' | 'bulk' | 'drain' | 'live' | 'latency' | 'loop-delay' | 'start-up';
+  measure: 'enqueue' | 'bulk' | 'hold' | 'drain' | 'live' | 'latency' | 'web' | 'start-up';
   jobs: number;
   callers?: number;
   slots?: number;
@@ -27,10 +27,12 @@ export interface Workload {
   remote?: boolean;
   /** Jobs a second, for the measures that keep a steady pace. */
   rate?: number;
+  /** The pace is half of what the slowest system of the case can keep up, which is measured first. */
+  halfLoad?: boolean;
   /** Further jobs, held for days with a different time each. */
   held?: number;
-  /** Each job is delayed by a different time, all of which have passed when the worker starts. */
-  delayed?: boolean;
+  /** Jobs fall due in another order than they were enqueued in: over the next second, or at a millisecond each. */
+  delayed?: 'for a second' | 'in the past';
   feature?: 'unique' | 'debounce' | 'rateLimit' | 'key' | 'batch';
   pattern?: 'queue' | 'fanout' | 'rpc';
 }
@@ -42,6 +44,7 @@ export interface Place {
   redisPort: number;
   amqpUrl: string;
   zmqPort: number;
+  webPort: number;
 }
 
 export interface JobOptions {
@@ -54,6 +57,7 @@ export interface Client {
   enqueue(payload: Payload, options?: JobOptions): Promise<unknown>;
   enqueueMany(payloads: Payload[]): Promise<unknown>;
   work(handler: (payload: Payload) => Promise<void>): Promise<void>;
+  countHeld?(): Promise<number | null>;
   close(): Promise<void>;
 }
 

@@ -1,5 +1,6 @@
 import { connect, type Options } from 'amqplib';
-import type { Open, Payload } from '../system.ts';
+import { checker } from '../payloads.ts';
+import type { JobOptions, Open, Payload } from '../system.ts';
 
 export interface Wire {
   write(payload: Payload, queue: string): [body: unknown, options: Options.Publish];
@@ -8,31 +9,38 @@ export interface Wire {
 
 /** The bare client on the same kind of queue: persistent messages, pipelined confirms, one ack for each. */
 export function bare(wire: Wire): Open {
-  return async ({ slots = 16 }, { amqpUrl, name }) => {
+  return async (workload, { amqpUrl, name }) => {
+    const { slots = 16, queues: count = 1 } = workload;
+    const check = checker(workload);
+    const queues = Array.from({ length: count }, (_, index) => `${name}.q${index}`);
     const [publishing, consuming] = await Promise.all([
       connect(amqpUrl, { noDelay: true }),
       connect(amqpUrl, { noDelay: true }),
     ]);
     const out = await publishing.createConfirmChannel();
-    await out.assertQueue(name, { durable: true, maxPriority: 10 });
-    const enqueue = (payload: Payload): Promise<void> =>
+    for (const queue of queues) await out.assertQueue(queue, { durable: true, maxPriority: 10 });
+    const enqueue = (payload: Payload, { priority }: JobOptions = {}): Promise<void> =>
       new Promise((resolve, reject) => {
-        const [body, options] = wire.write(payload, name);
-        out.sendToQueue(name, Buffer.from(JSON.stringify(body)), options, (error) =>
+        const queue = queues[payload.n % count] as string;
+        const [body, options] = wire.write(check(payload), queue);
+        if (priority) options.priority = priority;
+        out.sendToQueue(queue, Buffer.from(JSON.stringify(body)), options, (error) =>
           error ? reject(error) : resolve(),
         );
       });
     return {
       enqueue,
-      enqueueMany: (payloads) => Promise.all(payloads.map(enqueue)),
+      enqueueMany: (payloads) => Promise.all(payloads.map((payload) => enqueue(payload))),
       async work(run) {
-        const channel = await consuming.createChannel();
-        await channel.prefetch(slots);
-        await channel.consume(
-          name,
-          (message) =>
-            message && run(wire.read(JSON.parse(message.content.toString()))).then(() => channel.ack(message)),
-        );
+        for (const queue of queues) {
+          const channel = await consuming.createChannel();
+          await channel.prefetch(slots);
+          await channel.consume(
+            queue,
+            (message) =>
+              message && run(check(wire.read(JSON.parse(message.content.toString())))).then(() => channel.ack(message)),
+          );
+        }
       },
       async close() {
         await Promise.all([publishing.close(), consuming.close()]);

@@ -1,11 +1,9 @@
 import { type JobsOptions, Queue, Worker } from 'bullmq';
-import { schema } from '../payloads.ts';
+import { checker } from '../payloads.ts';
 import type { Open, Payload } from '../system.ts';
 
-export const open: Open = async (
-  { slots = 16, failOnce, feature, defaults, queues: count = 1 },
-  { name, redisPort },
-) => {
+export const open: Open = async (workload, { name, redisPort }) => {
+  const { slots = 16, failOnce, feature, queues: count = 1 } = workload;
   const connection = { host: '127.0.0.1', port: redisPort };
   const backoff = { type: 'fixed', delay: 1000, jitter: failOnce === 'jitter' ? 1 : 0 };
   const defaultJobOptions = { removeOnComplete: true, ...(failOnce && { attempts: 10, backoff }) };
@@ -14,7 +12,7 @@ export const open: Open = async (
     (_, index) => new Queue(`${name}-${index}`, { connection, defaultJobOptions }),
   );
   await Promise.all(queues.map((queue) => queue.waitUntilReady()));
-  const check = (payload: Payload): Payload => (defaults ? schema.parse(payload) : payload);
+  const check = checker(workload);
   let workers: Worker[] = [];
 
   function optionsFor({ n }: Payload, options: JobsOptions | undefined): JobsOptions | undefined {

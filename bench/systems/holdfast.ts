@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import {
   type Backend,
+  createAdmin,
   createProducer,
   createWorker,
   defineJob,
@@ -51,6 +52,7 @@ export function clientOn(backend: Backend, workload: Workload, prefix: string): 
       });
       await worker.start();
     },
+    countHeld: async () => (await createAdmin({ backend }).counts(jobs[0] as Job)).held,
     async close() {
       await worker?.stop();
       await backend.close();

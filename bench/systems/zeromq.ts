@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Dealer, Pull, Push, Router, Subscriber, XPublisher } from 'zeromq';
+import { checker } from '../payloads.ts';
 import type { Open, Payload } from '../system.ts';
 
 /** A socket takes one send at a time, so callers line up behind one writer. */
@@ -19,7 +20,9 @@ function writerFor(socket: {
 }
 
 /** The bare library with the same three frames and JSON. */
-export const open: Open = async ({ pattern = 'queue' }, { zmqPort }) => {
+export const open: Open = async (workload, { zmqPort }) => {
+  const { pattern = 'queue', slots = 16, slow, workers, queues = 1 } = workload;
+  const check = checker(workload);
   const endpoint = `tcp://127.0.0.1:${zmqPort}`;
   const out = { queue: () => new Push(), fanout: () => new XPublisher({ noDrop: true }), rpc: () => new Dealer() }[
     pattern
@@ -34,7 +37,7 @@ export const open: Open = async ({ pattern = 'queue' }, { zmqPort }) => {
   let connected: Promise<unknown> | true | undefined;
 
   async function connect(): Promise<void> {
-    out.connect(endpoint);
+    await (workers ? out.bind(endpoint) : out.connect(endpoint));
     if (out instanceof XPublisher) await out.receive();
     if (out instanceof Dealer) void readReplies(out);
     connected = true;
@@ -50,17 +53,30 @@ export const open: Open = async ({ pattern = 'queue' }, { zmqPort }) => {
   async function enqueue(payload: Payload): Promise<unknown> {
     connected ??= connect();
     if (connected !== true) await connected;
-    if (pattern !== 'rpc') return send(['jobs', '', JSON.stringify(payload)]);
+    if (pattern !== 'rpc') return send([`jobs${payload.n % queues}`, '', JSON.stringify(check(payload))]);
     const headers = `correlation-id: ${payload.n}`;
-    void send(['jobs', headers, JSON.stringify(payload)]);
+    void send(['jobs0', headers, JSON.stringify(payload)]);
     return new Promise((resolve) => waiting.set(headers, resolve));
   }
 
   async function serve(run: (payload: Payload) => Promise<void>): Promise<void> {
     const reply = into instanceof Router && writerFor(into);
+    let running = 0;
+    let freed = (): void => {};
     for await (const frames of into) {
-      const payload = JSON.parse(String(frames.at(-1)));
-      await run(payload);
+      const payload = check(JSON.parse(String(frames.at(-1))));
+      // Quick handlers are fastest one after another. Slow ones need slots.
+      if (!slow) await run(payload);
+      else {
+        void run(payload).then(() => {
+          running--;
+          freed();
+        });
+        if (++running === slots)
+          await new Promise<void>((resolve) => {
+            freed = resolve;
+          });
+      }
       if (reply) void reply([frames[0] as Buffer, 'reply', frames[2] as Buffer, JSON.stringify(payload.n)]);
     }
   }
@@ -70,7 +86,7 @@ export const open: Open = async ({ pattern = 'queue' }, { zmqPort }) => {
     enqueueMany: (payloads) => Promise.all(payloads.map(enqueue)),
     async work(run) {
       if (into instanceof Subscriber) into.subscribe('jobs');
-      await into.bind(endpoint);
+      await (workers ? into.connect(endpoint) : into.bind(endpoint));
       void serve(run);
     },
     async close() {
