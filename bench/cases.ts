@@ -14,8 +14,9 @@ const REDIS = ['holdfast', 'bullmq', 'bee-queue'];
 const EMBEDDED = [...REDIS, 'plainjob'];
 const BULL = ['holdfast', 'bullmq'];
 const ALONE = ['holdfast'];
+const EXTRAS = ['holdfast-extras'];
 const RABBIT = ['holdfast-rabbitmq', 'rascal', 'amqplib', 'amqplib-envelope'];
-const AMQP = ['holdfast-rabbitmq', 'amqplib'];
+const AMQP = ['holdfast-rabbitmq', 'amqplib', 'amqplib-envelope'];
 const ZERO = ['holdfast-zeromq', 'zeromq'];
 
 const MILLION = 1_000_000;
@@ -33,7 +34,7 @@ const hold: Workload = { measure: 'hold', jobs: 0, held: MILLION };
 const slow = { jobs: 5000, slow: true };
 const stream: Workload = { measure: 'live', jobs: 200_000, slots: 100, remote: true };
 const flow: Workload = { ...stream, jobs: 100_000 };
-const NEAR = { best: 0.9 };
+const NEAR = { amqplib: 0.9, zeromq: 0.9 };
 const TWICE = { best: 2 };
 const LEVEL = { best: 1 };
 
@@ -108,6 +109,13 @@ const groups: Record<string, Row[]> = {
     ['drain with 100,000 keys', ALONE, { ...drain, feature: 'key' }, {}],
     ['drain with 400,000 keys', ALONE, { ...drain, jobs: 400_000, feature: 'key' }, { 'drain with 100,000 keys': 0.9 }],
     ['drain in batches', ALONE, { ...drain, slots: 16, feature: 'batch' }, {}],
+    ['every job is deferred once', BULL, { ...short, feature: 'defer' }, TWICE],
+    ['every job dies', BULL, { ...short, feature: 'dead' }, TWICE],
+    ['enqueueInTransaction, 1,000 in each', EXTRAS, { ...short, measure: 'bulk', feature: 'transaction' }, {}],
+    ['MessagePack, 2 KB: enqueue', EXTRAS, { ...enqueue, jobs: 10_000, payload: '2KB', feature: 'msgpack' }, {}],
+    ['MessagePack, 2 KB: drain', EXTRAS, { ...drain, jobs: 10_000, payload: '2KB', feature: 'msgpack' }, {}],
+    ['drain with metrics and unsampled spans', EXTRAS, { ...short, feature: 'telemetry' }, {}],
+    ['drain on the memory backend', ['holdfast-memory'], drain, {}],
   ],
   'sqlite sweep': [
     ...sweep(REDIS, short, TWICE, LEVEL, { '200 queues': BULL, 'mixed priorities': BULL, 'drain, 1 slot': EMBEDDED }),

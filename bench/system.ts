@@ -33,7 +33,17 @@ export interface Workload {
   held?: number;
   /** Jobs fall due in another order than they were enqueued in: over the next second, or at a millisecond each. */
   delayed?: 'for a second' | 'in the past';
-  feature?: 'unique' | 'debounce' | 'rateLimit' | 'key' | 'batch';
+  feature?:
+    | 'unique'
+    | 'debounce'
+    | 'rateLimit'
+    | 'key'
+    | 'batch'
+    | 'defer'
+    | 'dead'
+    | 'transaction'
+    | 'msgpack'
+    | 'telemetry';
   pattern?: 'queue' | 'fanout' | 'rpc';
 }
 

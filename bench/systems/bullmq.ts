@@ -1,4 +1,4 @@
-import { type JobsOptions, Queue, Worker } from 'bullmq';
+import { DelayedError, type Job, type JobsOptions, Queue, UnrecoverableError, Worker } from 'bullmq';
 import { checker } from '../payloads.ts';
 import type { Open, Payload } from '../system.ts';
 
@@ -27,10 +27,18 @@ export const open: Open = async (workload, { name, redisPort }) => {
     enqueueMany: (payloads) =>
       (queues[0] as Queue).addBulk(payloads.map((payload) => ({ name: 'job', data: check(payload) }))),
     async work(run) {
+      const deferred = new Set<number>();
+      const processor = async (job: Job<Payload>, token?: string): Promise<void> => {
+        if (feature === 'defer' && !deferred.has(job.data.n)) {
+          deferred.add(job.data.n);
+          await job.moveToDelayed(Date.now() + 1000, token);
+          throw new DelayedError();
+        }
+        await run(check(job.data));
+        if (feature === 'dead') throw new UnrecoverableError('refused');
+      };
       const limiter = feature === 'rateLimit' ? { max: 1_000_000, duration: 1000 } : undefined;
-      workers = queues.map(
-        (queue) => new Worker(queue.name, (job) => run(check(job.data)), { connection, concurrency: slots, limiter }),
-      );
+      workers = queues.map((queue) => new Worker(queue.name, processor, { connection, concurrency: slots, limiter }));
       await Promise.all(workers.map((worker) => worker.waitUntilReady()));
     },
     async close() {

@@ -37,6 +37,9 @@ export function clientOn(backend: Backend, workload: Workload, prefix: string): 
 
   function handlerFor(job: Job<Payload, Payload>, run: (payload: Payload) => Promise<void>): Handler {
     if (feature === 'batch') return handleBatch(job, (items) => Promise.all(items.map(({ payload }) => run(payload))));
+    if (feature === 'defer')
+      return handle(job, (payload, ctx) => (ctx.deferrals === 0 ? ctx.defer('1s') : run(payload)));
+    if (feature === 'dead') return handle(job, (payload, ctx) => run(payload).then(() => ctx.fail('refused')));
     if (feature === 'key') return handle(job, run, { key: ({ n }) => `key${n}` });
     return handle(job, run, { rateLimit: feature === 'rateLimit' ? { max: 1_000_000, per: '1s' } : undefined });
   }

@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import { CommanderError } from 'commander';
-import { reasonOf } from '../support/errors.ts';
+import { codeOf, reasonOf } from '../support/errors.ts';
 import { note, UsageError } from './output.ts';
 import { createProgram } from './program.ts';
 import { closeAll } from './target.ts';
@@ -10,7 +10,7 @@ function exitCodeFor(error: unknown): number {
   if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
   if (process.env.HOLDFAST_DEBUG) console.error(error);
   else note(`holdfast: ${reasonOf(error)}`);
-  return error instanceof UsageError || (error as { code?: string })?.code === 'invalid-option' ? 2 : 1;
+  return error instanceof UsageError || codeOf(error) === 'invalid-option' ? 2 : 1;
 }
 
 // A reader such as `head` may close the pipe early.

@@ -1,7 +1,7 @@
 import { type DeadFilter, HoldfastError } from '../index.ts';
 import { type FoundQueue, findQueues, type Source } from '../sources/sources.ts';
 import { within } from '../support/async.ts';
-import { reasonOf } from '../support/errors.ts';
+import { codeOf, reasonOf } from '../support/errors.ts';
 import { Cache } from './cache.ts';
 import { present } from './present.ts';
 import { PAGE_SIZE, type QueueView, type Reads, type ScheduleView, type Write } from './views.ts';
@@ -26,7 +26,7 @@ function filterOf(params: URLSearchParams): DeadFilter {
 }
 
 function nullIfUnsupported(error: unknown): null {
-  if ((error as HoldfastError).code === 'unsupported') return null;
+  if (codeOf(error) === 'unsupported') return null;
   throw error;
 }
 

@@ -1,8 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { getRequestListener } from '@hono/node-server';
-import type { HoldfastError } from '../index.ts';
 import type { Source } from '../sources/sources.ts';
-import { reasonOf } from '../support/errors.ts';
+import { codeOf, reasonOf } from '../support/errors.ts';
 import * as opt from '../support/options.ts';
 import { createApi } from './api.ts';
 import { PAGE, POLICY } from './page.ts';
@@ -80,7 +79,7 @@ export function createDashboard(options: DashboardOptions): Dashboard {
     try {
       return Response.json((await call(params)) ?? null, { headers: HEADERS });
     } catch (error) {
-      return refuse((error as HoldfastError).code === 'invalid-option' ? 400 : 500, reasonOf(error));
+      return refuse(codeOf(error) === 'invalid-option' ? 400 : 500, reasonOf(error));
     }
   }
 

@@ -32,8 +32,6 @@ export interface Message<Input = never, Output = unknown> extends Definition<Inp
 /** A message that is answered. The handler returns a `ReplyInput`, and the requester gets a `Reply`. */
 export interface Request<Input, Output, ReplyInput, Reply> extends Message<Input, Output> {
   readonly reply: Schema<ReplyInput, Reply>;
-  /** For the type checker only: it keeps a handler that returns no reply from compiling. */
-  readonly '~answered'?: true;
 }
 
 export const definitionRule: opt.Rule<Definition> = opt.having(

@@ -8,10 +8,19 @@ import { checkStructure } from './msgpack-structure.ts';
 const encoder = new Encoder({ useBigInt64: true, ignoreUndefined: true, maxDepth: Infinity });
 const decoder = new Decoder({ useBigInt64: true });
 
+/** Copies only the arrays and objects in which something changes, which most have not. */
 function mapLeaves(value: unknown, map: (leaf: unknown) => unknown): unknown {
-  if (Array.isArray(value)) return value.map((item) => mapLeaves(item, map));
-  if (typeof value !== 'object' || value === null || !isPlainObject(value)) return map(value);
-  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, mapLeaves(item, map)]));
+  if (typeof value !== 'object' || value === null || !(Array.isArray(value) || isPlainObject(value))) return map(value);
+  const isList = Array.isArray(value);
+  let copy: object | undefined;
+  for (const key of isList ? value.keys() : Object.keys(value)) {
+    const item = (value as Record<PropertyKey, unknown>)[key];
+    const mapped = mapLeaves(item, map);
+    if (Object.is(mapped, item)) continue;
+    copy ??= isList ? [...value] : { ...value };
+    Reflect.set(copy, key, mapped);
+  }
+  return copy ?? value;
 }
 
 // The library ties 64-bit integers to bigints. Other languages send timestamps and ids that way, and expect them

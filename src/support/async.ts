@@ -70,3 +70,21 @@ export function oneAtATime(): <T>(action: () => Promise<T>) => Promise<T> {
 }
 
 export function ignore(): void {}
+
+/** Work that goes on by itself, and that a close must wait for. None of it may reject. */
+export class Errands {
+  readonly #running = new Set<Promise<unknown>>();
+
+  get size(): number {
+    return this.#running.size;
+  }
+
+  add(errand: Promise<unknown>): void {
+    this.#running.add(errand);
+    void errand.then(() => this.#running.delete(errand));
+  }
+
+  async ended(): Promise<void> {
+    await Promise.all(this.#running);
+  }
+}

@@ -47,6 +47,11 @@ export function isFatal(thrown: unknown): boolean {
   return types.isNativeError(thrown) && FATAL in thrown;
 }
 
+/** The `code` of an error from holdfast, Node or a library. */
+export function codeOf(error: unknown): unknown {
+  return (error as { code?: unknown } | null | undefined)?.code;
+}
+
 /** A short rendering of any value, for an error message. */
 export function show(value: unknown): string {
   return inspect(value, { depth: 1, breakLength: Infinity, maxStringLength: 80, maxArrayLength: 5 });

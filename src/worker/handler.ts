@@ -1,12 +1,7 @@
 import { type Backend, backendRule, type Headers } from '../contract/index.ts';
-import {
-  type Definition,
-  definitionRule,
-  type QueueRef,
-  queueRefRule,
-  type Request,
-} from '../definitions/definition.ts';
+import { type Definition, definitionRule, type QueueRef, queueRefRule } from '../definitions/definition.ts';
 import { type RetryOptions, type RetryPolicy, retryRule } from '../definitions/retry.ts';
+import type { Schema } from '../definitions/schema.ts';
 import { HoldfastError } from '../support/errors.ts';
 import * as opt from '../support/options.ts';
 import type { Context, Recorded } from './context.ts';
@@ -107,21 +102,17 @@ const handleRules = {
 };
 const batchRules = { ...handleRules, rateLimit: opt.nested(rate), size: opt.integer(1, 10_000), wait: opt.delay };
 
-/** Pairs a message that has a `reply` with the function that answers it. */
-export function handle<Payload, ReplyInput>(
-  message: Request<never, Payload, ReplyInput, unknown>,
-  run: (payload: Payload, ctx: Context) => NoInfer<ReplyInput> | Recorded | Promise<NoInfer<ReplyInput> | Recorded>,
+/**
+ * Pairs a job or message with the function that runs it. Returning means done; throwing means try again.
+ * For a message that has a `reply`, what it returns is the answer.
+ */
+export function handle<Payload, Reply = unknown>(
+  job: Definition<never, Payload> & { readonly reply: Schema<Reply, unknown> | undefined },
+  run: (payload: Payload, ctx: Context) => NoInfer<Reply> | Recorded | Promise<NoInfer<Reply> | Recorded>,
   options?: HandleOptions<Payload>,
-): Handler;
-/** Pairs a job or message with the function that runs it. Returning means done; throwing means try again. */
-export function handle<Payload>(
-  job: Definition<never, Payload> & { readonly '~answered'?: never },
-  run: (payload: Payload, ctx: Context) => unknown,
-  options?: HandleOptions<Payload>,
-): Handler;
-export function handle(definition: Definition, run: unknown, options?: unknown): Handler {
-  const where = `handle(${opt.readValue('handle: the job', definition, definitionRule).name})`;
-  return createHandler(where, definition, run, opt.readOptions(where, options, handleRules), undefined);
+): Handler {
+  const where = `handle(${opt.readValue('handle: the job', job, definitionRule).name})`;
+  return createHandler(where, job, run, opt.readOptions(where, options, handleRules), undefined);
 }
 
 /** Runs many jobs in one call. Each item has its own `ctx`; a throw counts for those that recorded no outcome. */

@@ -1,10 +1,11 @@
 import { Alarm, monotonicClock } from '../support/clock.ts';
 import { HoldfastError } from '../support/errors.ts';
+import { Roster } from '../support/roster.ts';
 import { membersOf, type Task } from './task.ts';
 
 /** The handler runs that are under way. Each ends once: by itself, at its timeout, or by being abandoned. */
 export class Runs {
-  readonly #tasks = new Set<Task>();
+  readonly #tasks = new Roster<Task>();
   readonly #timeouts = new Alarm(monotonicClock, () => this.#timeOut());
   readonly #ended: (task: Task, duration: number) => void;
 
@@ -14,7 +15,7 @@ export class Runs {
 
   /** How many tasks are in them beyond one each, which only batches have. */
   get extraTasks(): number {
-    return [...this.#tasks].reduce((sum, task) => sum + membersOf(task).length - 1, 0);
+    return this.#tasks.list().reduce((sum, task) => sum + membersOf(task).length - 1, 0);
   }
 
   begin(task: Task): void {
@@ -30,9 +31,9 @@ export class Runs {
 
   /** Aborts every run, and returns their tasks. */
   abandon(): Task[] {
-    const tasks = [...this.#tasks];
+    const tasks = this.#tasks.drain();
     const reason = new HoldfastError('closed', 'The worker is stopping');
-    this.#tasks.clear();
+
     this.#timeouts.clear();
     for (const member of tasks.flatMap(membersOf)) member.abort(reason);
     return tasks;
@@ -40,7 +41,7 @@ export class Runs {
 
   #timeOut(): void {
     const now = performance.now();
-    for (const task of [...this.#tasks]) {
+    for (const task of this.#tasks.list()) {
       const deadline = task.startedAt + task.handler.timeout;
       if (deadline > now) {
         this.#timeouts.by(deadline);

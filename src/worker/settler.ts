@@ -2,7 +2,7 @@ import { setMaxListeners } from 'node:events';
 import type { Delivery, Outgoing } from '../contract/index.ts';
 import { pending } from '../support/async.ts';
 import { Alarm, type Clock, monotonicClock } from '../support/clock.ts';
-import { HoldfastError } from '../support/errors.ts';
+import { codeOf, HoldfastError } from '../support/errors.ts';
 import { type Destination, markFor } from './forwarding.ts';
 import type { Reporter } from './reporter.ts';
 
@@ -47,7 +47,7 @@ export class Settler {
         return true;
       } catch (error) {
         this.#reporter.problem('A copy or dead letter could not be stored, so its original is kept', error);
-        if (this.givenUp.aborted || (error instanceof HoldfastError && error.code === 'closed')) break;
+        if (this.givenUp.aborted || codeOf(error) === 'closed') break;
         this.#alarm.after(STORE_AGAIN_AFTER);
         await this.#nextTry.promise;
       }

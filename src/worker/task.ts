@@ -2,6 +2,7 @@ import type { Delivery } from '../contract/index.ts';
 import type { RetryPolicy } from '../definitions/retry.ts';
 import type { Reading } from '../formats/format.ts';
 import { fullReasonOf, isFatal } from '../support/errors.ts';
+import { Listed } from '../support/roster.ts';
 import type { Recorded } from './context.ts';
 import type { Handler } from './handler.ts';
 
@@ -17,7 +18,7 @@ const RECORDED = Object.freeze({}) as Recorded;
 let arrivals = 0;
 
 /** A delivery that has been read and has a handler, from then until it is settled. */
-export class Task {
+export class Task extends Listed {
   readonly arrival: number = arrivals++;
   readonly delivery: Delivery;
   readonly reading: Reading;
@@ -35,6 +36,7 @@ export class Task {
   #controller: AbortController | undefined;
 
   constructor(delivery: Delivery, reading: Reading, handler: Handler, payload: unknown) {
+    super();
     this.delivery = delivery;
     this.reading = reading;
     this.handler = handler;

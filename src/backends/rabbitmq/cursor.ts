@@ -1,7 +1,7 @@
 import type { GetMessage } from 'amqplib';
 import type { CursorStep, QueueSpec } from '../../contract/index.ts';
 import { ignore } from '../../support/async.ts';
-import type { Connection } from './link.ts';
+import type { Connection } from './connection.ts';
 import { lock } from './lock.ts';
 import type { Outlet } from './outlet.ts';
 import type { Settings } from './settings.ts';

@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Consumer, Subscription } from '../../contract/index.ts';
 import { abortable, ignore } from '../../support/async.ts';
+import type { Connection } from './connection.ts';
 import { Inlet } from './inlet.ts';
-import type { Connection, Link } from './link.ts';
+import type { Link } from './link.ts';
 import { tryLock } from './lock.ts';
 import type { Outlet } from './outlet.ts';
 import type { Settings } from './settings.ts';

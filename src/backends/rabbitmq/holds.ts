@@ -1,6 +1,6 @@
 import type { Channel } from 'amqplib';
 import { HoldfastError } from '../../support/errors.ts';
-import type { Connection } from './link.ts';
+import type { Connection } from './connection.ts';
 import { AT_LEAST_ONCE, deadLetterTo, declareQueue, plainArguments } from './topology.ts';
 
 /** Where to publish, and what must exist first. */

@@ -1,7 +1,8 @@
 import type { Channel, ConsumeMessage } from 'amqplib';
 import type { Consumer, Delivery, Outgoing, Packet } from '../../contract/index.ts';
-import { ignore, oncePerTick } from '../../support/async.ts';
-import { type Connection, closeConsuming } from './link.ts';
+import { Errands, ignore, oncePerTick } from '../../support/async.ts';
+import { Listed, Roster } from '../../support/roster.ts';
+import { type Connection, closeConsuming } from './connection.ts';
 import type { Outlet } from './outlet.ts';
 import { toPacket } from './properties.ts';
 import { Tally } from './tally.ts';
@@ -17,13 +18,14 @@ const SHRINK_EVERY = 1000;
  */
 const EXTRA_SUSPECTS = 50;
 
-class AmqpDelivery implements Delivery {
+class AmqpDelivery extends Listed implements Delivery {
   readonly packet: Packet;
   readonly suspect: Tally | undefined;
   readonly message: ConsumeMessage;
   readonly #inlet: Inlet;
 
   constructor(inlet: Inlet, message: ConsumeMessage, packet: Packet, suspect: Tally | undefined) {
+    super();
     this.#inlet = inlet;
     this.message = message;
     this.packet = packet;
@@ -56,8 +58,8 @@ export class Inlet {
   readonly #outlet: Outlet;
   readonly #fixed: boolean;
   /** In order of arrival, which is the order of their tags. */
-  readonly #unsettled = new Set<AmqpDelivery>();
-  readonly #clearing = new Set<Promise<void>>();
+  readonly #unsettled = new Roster<AmqpDelivery>();
+  readonly #clearing = new Errands();
   #arrived: AmqpDelivery[] = [];
   #toAck: ConsumeMessage[] = [];
   readonly #toRequeue: ConsumeMessage[] = [];
@@ -86,9 +88,7 @@ export class Inlet {
     if (!this.#open || !this.#unsettled.delete(delivery)) return;
     (how === 'ack' ? this.#toAck : this.#toRequeue).push(delivery.message);
     this.refresh();
-    if (!delivery.suspect) return;
-    const clearing: Promise<void> = delivery.suspect.clear().then(() => void this.#clearing.delete(clearing));
-    this.#clearing.add(clearing);
+    if (delivery.suspect) this.#clearing.add(delivery.suspect.clear());
   }
 
   async replace(delivery: AmqpDelivery, successor: Outgoing): Promise<void> {
@@ -110,7 +110,7 @@ export class Inlet {
 
   async #close(): Promise<void> {
     await this.#changing;
-    await Promise.all(this.#clearing);
+    await this.#clearing.ended();
     if (!this.#open) return;
     this.#ack();
     this.#open = false;
@@ -146,7 +146,7 @@ export class Inlet {
   /** One cumulative ack covers all before the oldest that is still running. The rest do not wait for that one. */
   #ack(): void {
     if (this.#toAck.length === 0) return;
-    let oldest = this.#unsettled.values().next().value?.message.fields.deliveryTag ?? Infinity;
+    let oldest = this.#unsettled.first?.message.fields.deliveryTag ?? Infinity;
     for (const { fields } of this.#toRequeue) oldest = Math.min(oldest, fields.deliveryTag);
     let upTo: ConsumeMessage | undefined;
     for (const message of this.#toAck) {

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ignore } from '../../support/async.ts';
-import { HoldfastError } from '../../support/errors.ts';
-import { type Connection, codeOf, RESOURCE_LOCKED } from './link.ts';
+import { codeOf, HoldfastError } from '../../support/errors.ts';
+import { type Connection, RESOURCE_LOCKED } from './connection.ts';
 
 /** The broker lets a connection declare its own exclusive queue twice, so those are remembered here. */
 const held = new WeakMap<Connection, Set<string>>();

@@ -3,7 +3,7 @@ import type { Channel } from 'amqplib';
 import type { QueueSpec } from '../../contract/index.ts';
 import { HoldfastError, reasonOf } from '../../support/errors.ts';
 import { browse } from './browse.ts';
-import type { Connection } from './link.ts';
+import type { Connection } from './connection.ts';
 import { tryLock } from './lock.ts';
 import type { Outlet } from './outlet.ts';
 import type { Settings } from './settings.ts';

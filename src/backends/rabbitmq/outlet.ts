@@ -1,9 +1,10 @@
 import type { Channel, MessageProperties } from 'amqplib';
 import { bytesOf, type Outgoing, type QueueSpec } from '../../contract/index.ts';
 import { expiring, type Holds, ladder, type Route } from './holds.ts';
+import type { Letter } from './letter.ts';
 import type { Link } from './link.ts';
 import { toOptions } from './properties.ts';
-import { type Letter, Publisher } from './publisher.ts';
+import { Publisher } from './publisher.ts';
 import type { Settings } from './settings.ts';
 import { deadQueue, declareAll } from './topology.ts';
 

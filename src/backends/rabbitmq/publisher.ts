@@ -1,12 +1,15 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { ConfirmChannel, Message, Options } from 'amqplib';
+import type { ConfirmChannel, Message } from 'amqplib';
 import { closedError } from '../../contract/index.ts';
-import { ignore, type Pending, pending, within } from '../../support/async.ts';
+import { ignore, within } from '../../support/async.ts';
 import { Alarm, monotonicClock } from '../../support/clock.ts';
-import { HoldfastError, reasonOf } from '../../support/errors.ts';
+import { codeOf, HoldfastError, reasonOf } from '../../support/errors.ts';
 import { Fifo } from '../../support/fifo.ts';
+import { Roster } from '../../support/roster.ts';
+import { ACCESS_REFUSED, type Connection, PRECONDITION_FAILED } from './connection.ts';
 import type { Route } from './holds.ts';
-import type { Connection, Link } from './link.ts';
+import { Call, Flight, type Letter, type Send } from './letter.ts';
+import type { Link } from './link.ts';
 
 const MAX_IN_FLIGHT = 2000;
 const MAX_BYTES_IN_FLIGHT = 32 * 1024 * 1024;
@@ -15,40 +18,12 @@ const MAX_BYTES_IN_FLIGHT = 32 * 1024 * 1024;
 const MAX_REFUSALS = 3;
 const CLOSE_WAIT = 5000;
 
-/** One message to send. Both parts are made at the last moment, so a wait does not lengthen a delay or cost memory. */
-export interface Letter {
-  route(): Route;
-  encode(): { content: Buffer; options: Options.Publish };
-}
-
-interface Call {
-  readonly done: Pending<undefined>;
-  readonly since: number;
-  readonly signal: AbortSignal | undefined;
-  left: number;
-}
-
-interface Send {
-  readonly letter: Letter;
-  readonly call: Call;
-  refusals: number;
-}
-
-interface Flight {
-  readonly send: Send;
-  readonly route: Route;
-  readonly declaredAt: number;
-  readonly id: string | undefined;
-  readonly bytes: number;
-  returned: boolean;
-}
-
 /** Publishes in order with pipelined confirms, and sends again whatever a lost channel left unconfirmed. */
 export class Publisher {
   readonly #link: Link;
   readonly #timeout: number;
-  readonly #calls = new Set<Call>();
-  readonly #inFlight = new Set<Flight>();
+  readonly #calls = new Roster<Call>();
+  readonly #inFlight = new Roster<Flight>();
   /** When each route's declare was sent, on this channel. */
   readonly #declared = new Map<string, number>();
   readonly #alarm = new Alarm(monotonicClock, () => this.#expire());
@@ -69,7 +44,7 @@ export class Publisher {
   /** Resolves when every letter is confirmed. After a rejection, some may be stored all the same. */
   publish(letters: readonly Letter[], signal?: AbortSignal): Promise<undefined> {
     if (this.#closed) return Promise.reject(closedError('rabbitmq'));
-    const call: Call = { done: pending(), since: performance.now(), signal, left: letters.length };
+    const call = new Call(letters.length, signal);
     this.#calls.add(call);
     this.#alarm.by(call.since + this.#timeout);
     for (const letter of letters) this.#waiting.push({ letter, call, refusals: 0 });
@@ -81,7 +56,7 @@ export class Publisher {
     this.#closed = true;
     const reachable = !this.#link.down && this.#link.current?.blocked === undefined;
     if (reachable)
-      await within(CLOSE_WAIT, Promise.allSettled([...this.#calls].map(({ done }) => done.promise)), ignore);
+      await within(CLOSE_WAIT, Promise.allSettled(this.#calls.list().map(({ done }) => done.promise)), ignore);
     this.#failAll(closedError('rabbitmq'));
     this.#alarm.clear();
   }
@@ -112,7 +87,7 @@ export class Publisher {
       return false;
     }
     const { content, options } = send.letter.encode();
-    const flight: Flight = { send, route, declaredAt, id: options.messageId, bytes: content.length, returned: false };
+    const flight = new Flight(send, route, declaredAt, options.messageId, content.length);
     this.#channel.publish(route.exchange, route.routingKey, content, options, (error) =>
       this.#confirmed(flight, error),
     );
@@ -162,7 +137,7 @@ export class Publisher {
 
   /** A return comes before its confirm and has no delivery tag. Returns keep the order of their publishes. */
   #returned({ fields, properties }: Message): void {
-    for (const flight of this.#inFlight) {
+    for (let flight = this.#inFlight.first; flight; flight = flight.after) {
       if (flight.returned || flight.id !== properties.messageId || flight.route.routingKey !== fields.routingKey)
         continue;
       flight.returned = true;
@@ -209,14 +184,14 @@ export class Publisher {
     // One message over the broker's limit closes the channel for all, so only the large ones are blamed.
     const maxBytes = Number(/larger than (?:configured )?max size (\d+)/.exec(refusal?.message ?? '')?.[1]);
     const again = new Fifo<Send>();
-    for (const { send, bytes } of this.#inFlight) {
+    for (const { send, bytes } of this.#inFlight.drain()) {
       const blamed = refusal && (maxBytes ? bytes > maxBytes : ++send.refusals >= MAX_REFUSALS);
       if (blamed) this.#fail(send.call, explain(refusal));
       else again.push(send);
     }
     for (const send of this.#waiting.drain()) again.push(send);
     this.#waiting = again;
-    this.#inFlight.clear();
+
     this.#bytesInFlight = 0;
     // Later, because the connection tells of its own end only after its channels have.
     setImmediate(() => this.#pump());
@@ -224,7 +199,7 @@ export class Publisher {
 
   /** A large call is not failed for taking long, as long as confirms keep coming. */
   #expire(): void {
-    for (const call of this.#calls) {
+    for (let call = this.#calls.first; call; call = this.#calls.first) {
       const deadline = Math.max(call.since, this.#lastConfirm) + this.#timeout;
       if (deadline > performance.now()) {
         this.#alarm.by(deadline);
@@ -240,7 +215,7 @@ export class Publisher {
   }
 
   #failAll(error: unknown): void {
-    for (const call of this.#calls) this.#fail(call, error);
+    for (const call of this.#calls.list()) this.#fail(call, error);
     this.#waiting.drain();
     this.#alarm.clear();
   }
@@ -248,7 +223,7 @@ export class Publisher {
 
 /** Access refused, or arguments that this broker does not take. */
 function isRefusal(error: unknown): boolean {
-  return [403, 406].includes((error as { code: number }).code);
+  return codeOf(error) === ACCESS_REFUSED || codeOf(error) === PRECONDITION_FAILED;
 }
 
 function explain(cause: unknown): HoldfastError {

@@ -1,7 +1,7 @@
 import type { Message } from 'amqplib';
 import type { Suspect } from '../../contract/index.ts';
 import { ignore, within } from '../../support/async.ts';
-import type { Connection } from './link.ts';
+import type { Connection } from './connection.ts';
 import type { Outlet } from './outlet.ts';
 import { declareQueue, hashedQueue, plainArguments } from './topology.ts';
 

@@ -2,8 +2,8 @@
 import { createHash } from 'node:crypto';
 import type { Channel } from 'amqplib';
 import type { QueueSpec } from '../../contract/index.ts';
-import { HoldfastError, reasonOf } from '../../support/errors.ts';
-import { codeOf, PRECONDITION_FAILED } from './link.ts';
+import { codeOf, HoldfastError, reasonOf } from '../../support/errors.ts';
+import { PRECONDITION_FAILED } from './connection.ts';
 import type { Settings } from './settings.ts';
 
 type Arguments = Record<string, string | number>;

@@ -1,6 +1,6 @@
 import { existsSync, rmSync } from 'node:fs';
 import Sqlite, { type Database } from 'better-sqlite3';
-import { isBusy } from './connection.ts';
+import { isBusy } from './failures.ts';
 
 /**
  * A lock that the operating system releases when its process ends, and only then. Node has no call for one,

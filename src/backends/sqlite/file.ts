@@ -3,8 +3,10 @@ import { closedError } from '../../contract/index.ts';
 import { ignore, oncePerTick, type Pending, pending } from '../../support/async.ts';
 import { Alarm, monotonicClock } from '../../support/clock.ts';
 import { Arrivals } from './arrivals.ts';
-import { type Connection, explain, isBusy, isDamage, openExisting, openForWriting } from './connection.ts';
+import type { Connection } from './connection.ts';
+import { explain, isBusy, isDamage } from './failures.ts';
 import { LogSync } from './log-sync.ts';
+import { openExisting, openForWriting } from './open.ts';
 import { bellFor } from './watcher.ts';
 
 /** How long a call waits for another connection's write lock. */

@@ -1,5 +1,5 @@
-import type { Database } from 'better-sqlite3';
 import { HoldfastError } from '../../support/errors.ts';
+import type { Connection } from './connection.ts';
 
 export const READY = 0;
 export const HELD = 1;
@@ -62,14 +62,15 @@ const MIGRATIONS: readonly string[] = [
 const FORMAT_VERSION = MIGRATIONS.length;
 
 /** Gives 0 for a file with no holdfast tables. Only reads, and refuses a file that must not be written to. */
-export function readVersion(db: Database, shared: boolean): number {
-  const tables = db.prepare<[], string>("SELECT name FROM sqlite_schema WHERE type = 'table'").pluck().all();
+export function readVersion(sql: Connection, shared: boolean): number {
+  const { db } = sql;
+  const tables = sql.rows<[string]>("SELECT name FROM sqlite_schema WHERE type = 'table'").flat();
   if (!tables.includes('holdfast_format')) {
     if (shared || tables.length === 0) return 0;
     const way = 'Choose another path, or pass your open connection, as sqlite(db), to share the file on purpose';
     throw new HoldfastError('storage', `${db.name} is a SQLite file of another application. ${way}`);
   }
-  const version = db.prepare('SELECT version FROM holdfast_format').pluck().safeIntegers(false).get();
+  const version = sql.row('SELECT version FROM holdfast_format')?.[0];
   if (typeof version !== 'number')
     throw new HoldfastError('storage', `${db.name} is damaged: it has no format version`);
   if (version <= FORMAT_VERSION) return version;
@@ -77,11 +78,13 @@ export function readVersion(db: Database, shared: boolean): number {
   throw new HoldfastError('storage', `${db.name} ${versions}. Upgrade holdfast to open it`);
 }
 
-export function migrate(db: Database, shared: boolean): void {
-  if (readVersion(db, shared) === FORMAT_VERSION) return;
-  db.transaction(() => {
-    // Read again under the write lock: another process may have been first.
-    for (const step of MIGRATIONS.slice(readVersion(db, shared))) db.exec(step);
-    db.prepare('UPDATE holdfast_format SET version = ?').run(FORMAT_VERSION);
-  }).immediate();
+export function migrate(sql: Connection, shared: boolean): void {
+  if (readVersion(sql, shared) === FORMAT_VERSION) return;
+  sql.db
+    .transaction(() => {
+      // Read again under the write lock: another process may have been first.
+      for (const step of MIGRATIONS.slice(readVersion(sql, shared))) sql.db.exec(step);
+      sql.run('UPDATE holdfast_format SET version = ?', FORMAT_VERSION);
+    })
+    .immediate();
 }

@@ -7,7 +7,6 @@ import {
   closedError,
   type Delivery,
   type Outgoing,
-  type Packet,
   type QueueSpec,
   type Subscription,
   unsupported,
@@ -144,28 +143,24 @@ export class ZmqBackend implements Backend {
     return this.store.setPaused(queue, paused);
   }
 
-  async listQueues(): Promise<string[]> {
-    return this.store.listQueues?.() ?? this.#lacks('list its queues');
+  get listQueues(): Backend['listQueues'] {
+    return this.store.listQueues?.bind(this.store);
   }
 
-  async listHeld(queue: string, limit: number): Promise<Packet[]> {
-    return this.store.listHeld?.(queue, limit) ?? this.#lacks('list held jobs');
+  get listHeld(): Backend['listHeld'] {
+    return this.store.listHeld?.bind(this.store);
   }
 
-  async cancel(queue: string, id: string): Promise<boolean> {
-    return this.store.cancel?.(queue, id) ?? this.#lacks('find a job by its id');
+  get cancel(): Backend['cancel'] {
+    return this.store.cancel?.bind(this.store);
   }
 
-  async release(queue: string, id: string): Promise<boolean> {
-    return this.store.release?.(queue, id) ?? this.#lacks('find a job by its id');
+  get release(): Backend['release'] {
+    return this.store.release?.bind(this.store);
   }
 
   get store(): Backend {
     return this.#settings.store ?? (this.#default as DefaultStore).backend;
-  }
-
-  #lacks(what: string): never {
-    throw unsupported(this.store, what);
   }
 
   #sender(): Sending {

@@ -42,10 +42,11 @@ export function writeHeaderFrame(headers: Headers): string {
 function readHeaderFrame(frame: Buffer): Headers {
   if (frame.length === 0) return NO_HEADERS;
   if (frame.length > MAX_HEADER_FRAME) throw new Error(`its header frame is over ${MAX_HEADER_FRAME} bytes`);
+  const text = textOf(frame);
+  if (/\r[^\n]/.test(text)) throw new Error('a header line has a carriage return inside it');
   const entries: [string, string][] = [];
-  for (const line of textOf(frame).split('\n')) {
+  for (const line of text.split('\n')) {
     const colon = line.indexOf(':');
-    if (/\r(?!$)/.test(line)) throw new Error('a header line has a carriage return inside it');
     if (colon !== -1) entries.push([line.slice(0, colon).trim().toLowerCase(), line.slice(colon + 1).trim()]);
     else if (line.trim() !== '') throw new Error('a header line has no colon');
   }

@@ -8,7 +8,7 @@ import {
   type Subscription,
   without,
 } from '../../contract/index.ts';
-import { ignore } from '../../support/async.ts';
+import { Errands, ignore } from '../../support/async.ts';
 import type { Sender } from './sender.ts';
 
 const TO = 'x-holdfast-to';
@@ -21,7 +21,7 @@ export class Outbox implements Consumer {
   readonly fixedWindow = 100;
   readonly #store: Backend;
   readonly #sender: Sender;
-  readonly #sending = new Set<Promise<void>>();
+  readonly #sending = new Errands();
   #closed = false;
   #subscription: Promise<Subscription | undefined> | undefined;
 
@@ -64,11 +64,9 @@ export class Outbox implements Consumer {
 
   deliver(deliveries: readonly Delivery[]): void {
     for (const delivery of deliveries) {
-      const sending: Promise<void> = this.#send(delivery).then(async () => {
-        this.#sending.delete(sending);
-        (await this.#subscription)?.refresh();
-      });
+      const sending = this.#send(delivery);
       this.#sending.add(sending);
+      void sending.then(async () => (await this.#subscription)?.refresh());
     }
   }
 
@@ -82,7 +80,7 @@ export class Outbox implements Consumer {
   /** Call this after the sender has closed, so that no send is left waiting. */
   async close(): Promise<void> {
     this.#closed = true;
-    await Promise.all(this.#sending);
+    await this.#sending.ended();
     await (await this.#subscription?.catch(ignore))?.close();
   }
 

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Context, Reply, type Socket } from 'zeromq';
 import { ignore } from '../../support/async.ts';
-import { HoldfastError, reasonOf } from '../../support/errors.ts';
+import { codeOf, HoldfastError, reasonOf } from '../../support/errors.ts';
 import type { Settings } from './settings.ts';
 
 const Z85 = '0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#';
@@ -61,10 +61,7 @@ export class Port<S extends Socket> {
       this.address = this.socket.lastEndpoint ?? endpoint;
     } catch (cause) {
       this.close();
-      const hint =
-        (cause as { code?: string }).code === 'EADDRINUSE'
-          ? '. If this backend also enqueues, start its worker first'
-          : '';
+      const hint = codeOf(cause) === 'EADDRINUSE' ? '. If this backend also enqueues, start its worker first' : '';
       throw new HoldfastError(
         'unavailable',
         `Cannot ${binds ? 'bind' : 'connect to'} ${endpoint}: ${reasonOf(cause)}${hint}`,

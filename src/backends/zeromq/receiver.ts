@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Pull, Router, Subscriber as Sub } from 'zeromq';
 import type { Answer, Backend, Body, Consumer, Delivery, Headers, Subscription } from '../../contract/index.ts';
-import { ignore, oneAtATime, type Pending, pending } from '../../support/async.ts';
+import { ignore, type Pending, pending } from '../../support/async.ts';
 import { label } from '../../support/options.ts';
 import { cut, printable } from '../../support/text.ts';
 import { CORRELATION_ID, ERROR, ONE_WAY, readFrames, TAKES_ERRORS } from './frames.ts';
@@ -15,7 +15,7 @@ const SILENCE = 30;
 const LONGEST_DRAIN = 3000;
 const MAX_UNSAVED = 5000;
 
-/** A ROUTER drops answers beyond this for a peer that does not read them. Waiting instead would stall all others. */
+/** A ROUTER drops answers beyond this for a peer that does not read them. It never waits, so sends need not take turns. */
 const MAX_UNREAD_ANSWERS = 100_000;
 
 /** The receiving socket. It is read only while the consumer has room, and that is what holds the sender back. */
@@ -25,7 +25,7 @@ export class Receiver {
   readonly #subscribers: readonly Subscriber[];
   readonly #byName: ReadonlyMap<string, readonly Subscriber[]>;
   readonly #store: Backend;
-  readonly #inTurn = oneAtATime();
+
   #room: Pending<void> | undefined;
   #reading: Promise<void> | undefined;
   #received = 0;
@@ -34,7 +34,7 @@ export class Receiver {
   constructor(settings: Settings, consumers: readonly Consumer[], store: Backend) {
     const { pattern, highWaterMark, sendTimeout } = settings;
     const Kind = { queue: Pull, fanout: Sub, rpc: Router }[pattern];
-    const answers = pattern === 'rpc' && { sendHighWaterMark: MAX_UNREAD_ANSWERS, linger: sendTimeout };
+    const answers = pattern === 'rpc' && { sendHighWaterMark: MAX_UNREAD_ANSWERS, sendTimeout: 0, linger: sendTimeout };
     this.port = new Port<Pull | Sub | Router>(Kind, settings, {
       receiveHighWaterMark: highWaterMark,
       linger: 0,
@@ -82,7 +82,6 @@ export class Receiver {
     if (this.#reading) {
       this.#wake();
       if (!(await this.#silence()) && (await this.port.stopListening())) await this.#silence();
-      await this.#inTurn(async () => {});
     }
     this.port.close();
     await this.#reading;
@@ -138,7 +137,7 @@ export class Receiver {
         if (!this.#closing || fault) subscriber.consumer.deliver([delivery]);
         else {
           delivery.handBack();
-          if (subscriber.unsaved > MAX_UNSAVED) await subscriber.saved();
+          if (subscriber.saving.size > MAX_UNSAVED) await subscriber.saving.ended();
         }
       }
     }
@@ -152,8 +151,12 @@ export class Receiver {
       if (failed && !(TAKES_ERRORS in request)) return;
       const headers = `${CORRELATION_ID}: ${id}${failed ? `\n${ERROR}: ${printable(answer.error)}` : ''}`;
       const frames: Body[] = [peer, 'reply', headers, failed ? '' : answer.body];
-      this.#inTurn(() => (this.port.socket as Router).send(frames)).catch(ignore);
+      void this.#send(frames).catch(ignore);
     };
+  }
+
+  async #send(frames: Body[]): Promise<void> {
+    await (this.port.socket as Router).send(frames);
   }
 
   readonly #wake = (): void => {

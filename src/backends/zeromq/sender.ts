@@ -1,8 +1,8 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import { Dealer, Push, XPublisher } from 'zeromq';
 import { type Body, closedError, isLargerThan, type Outgoing } from '../../contract/index.ts';
 import { ignore, type Pending, pending, within } from '../../support/async.ts';
-import { HoldfastError } from '../../support/errors.ts';
+import { codeOf, HoldfastError } from '../../support/errors.ts';
 import { Fifo } from '../../support/fifo.ts';
 import { writeHeaderFrame } from './frames.ts';
 import { Port } from './port.ts';
@@ -10,6 +10,9 @@ import type { Settings } from './settings.ts';
 
 /** How long one send waits before the writer looks at deadlines, aborts and peers again. */
 const LOOK_EVERY = 50;
+
+/** Sends that do not wait never let the event loop turn, so the writer does after this many. */
+const BURST = 500;
 
 interface Call {
   readonly name: string;
@@ -28,6 +31,7 @@ export class Sender {
   /** On fan-out, the prefixes that somebody has subscribed to. */
   readonly #subscribed = new Set<string>();
   #writing: Promise<void> | undefined;
+  #sent = 0;
   #peers = 0;
   #lastHadPeer = 0;
 
@@ -35,7 +39,7 @@ export class Sender {
     const { pattern, highWaterMark, sendTimeout } = settings;
     const Kind = { queue: Push, fanout: XPublisher, rpc: Dealer }[pattern];
     // Without `immediate`, messages would pile up for a peer that may never come, and pass for sent.
-    const options = { immediate: true, sendHighWaterMark: highWaterMark, sendTimeout: LOOK_EVERY, linger: sendTimeout };
+    const options = { immediate: true, sendHighWaterMark: highWaterMark, sendTimeout: 0, linger: sendTimeout };
     this.#settings = settings;
     this.port = new Port<Push | XPublisher | Dealer>(
       Kind,
@@ -87,26 +91,16 @@ export class Sender {
   }
 
   async #write(): Promise<void> {
-    const { socket } = this.port;
     await this.opened.catch((error) => {
       for (const { done } of this.#calls.drain()) done.reject(error);
     });
     for (let call = this.#calls.shift(); call; call = this.#calls.shift()) {
       try {
-        for (let sent = 0; sent < call.messages.length && !call.signal?.aborted; ) {
-          const audience = this.#hasAudience(call.name);
-          try {
-            if (audience) {
-              await socket.send(call.messages[sent] as Body[]);
-              sent++;
-              continue;
-            }
-          } catch (error) {
-            if ((error as { code?: string }).code !== 'EAGAIN' && !socket.closed) throw error;
-          }
-          this.#checkPatience(call, audience && this.#peers > 0);
-          // A full publisher refuses at once, and does not wait like the others.
-          await sleep(1);
+        for (const message of call.messages) {
+          if (call.signal?.aborted) break;
+          // With no timeout, zeromq does not first ask the socket for room, which takes two system calls.
+          if (!(await this.#trySend(call, message))) await this.#sendWhenTaken(call, message);
+          if (++this.#sent % BURST === 0) await setImmediate();
         }
         call.done.resolve(undefined);
       } catch (error) {
@@ -114,6 +108,32 @@ export class Sender {
       }
     }
     this.#writing = undefined;
+  }
+
+  async #trySend({ name }: Call, message: Body[]): Promise<boolean> {
+    const { socket } = this.port;
+    if (!this.#hasAudience(name)) return false;
+    try {
+      await socket.send(message);
+      return true;
+    } catch (error) {
+      if (codeOf(error) === 'EAGAIN' || socket.closed) return false;
+      throw error;
+    }
+  }
+
+  async #sendWhenTaken(call: Call, message: Body[]): Promise<void> {
+    const { socket } = this.port;
+    try {
+      if (!socket.closed) socket.sendTimeout = LOOK_EVERY;
+      while (!call.signal?.aborted && !(await this.#trySend(call, message))) {
+        this.#checkPatience(call, this.#hasAudience(call.name) && this.#peers > 0);
+        // A full publisher refuses at once, and does not wait like the others.
+        await sleep(1);
+      }
+    } finally {
+      if (!socket.closed) socket.sendTimeout = 0;
+    }
   }
 
   /** A slow peer may hold a call back for any time. Only having none is an error. */

@@ -1,17 +1,20 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Answer, Backend, Consumer, Delivery, Outgoing, Packet, Subscription } from '../../contract/index.ts';
-import { HoldfastError } from '../../support/errors.ts';
+import { Errands } from '../../support/async.ts';
+import { codeOf } from '../../support/errors.ts';
+import { Listed, Roster } from '../../support/roster.ts';
 
 const SAVE_AGAIN_AFTER = 500;
 
 /** A message from the socket. It exists only in memory, so anything but finishing it is a write to the store. */
-export class SocketDelivery implements Delivery {
+export class SocketDelivery extends Listed implements Delivery {
   readonly packet: Packet;
   readonly fault: Delivery['fault'];
   readonly answer: ((answer: Answer) => void) | undefined;
   readonly #subscriber: Subscriber;
 
   constructor(subscriber: Subscriber, packet: Packet, fault: Delivery['fault'], answer: Delivery['answer']) {
+    super();
     this.#subscriber = subscriber;
     this.packet = packet;
     this.fault = fault;
@@ -42,10 +45,12 @@ export class SocketDelivery implements Delivery {
 /** One consumer, fed by the socket and by its queue in the store. */
 export class Subscriber {
   readonly consumer: Consumer;
-  readonly unsettled = new Set<SocketDelivery>();
+  readonly unsettled = new Roster<SocketDelivery>();
+  /** Packets on their way into the store, which nothing else holds. */
+  readonly saving = new Errands();
   readonly #store: Backend;
   readonly #mayHaveRoom: () => void;
-  readonly #saving = new Set<Promise<void>>();
+
   #fromStore: Subscription | undefined;
 
   constructor(consumer: Consumer, store: Backend, mayHaveRoom: () => void) {
@@ -94,22 +99,13 @@ export class Subscriber {
 
   /** Stores a packet that nothing else holds, so it keeps trying for as long as the store is open. */
   save(packet: Packet): void {
-    const saving: Promise<void> = this.#keepSaving(packet).then(() => void this.#saving.delete(saving));
-    this.#saving.add(saving);
-  }
-
-  get unsaved(): number {
-    return this.#saving.size;
-  }
-
-  async saved(): Promise<void> {
-    await Promise.all(this.#saving);
+    this.saving.add(this.#keepSaving(packet));
   }
 
   async close(): Promise<void> {
     // There are some only if the backend is closed under a running worker.
-    for (const delivery of this.unsettled) delivery.handBack();
-    await this.saved();
+    for (const delivery of this.unsettled.list()) delivery.handBack();
+    await this.saving.ended();
     await this.#fromStore?.close();
   }
 
@@ -119,7 +115,7 @@ export class Subscriber {
         return await this.store(packet);
       } catch (error) {
         this.consumer.report(error as Error);
-        if (error instanceof HoldfastError && error.code === 'closed') return;
+        if (codeOf(error) === 'closed') return;
       }
     }
   }
