@@ -42,14 +42,14 @@ export interface JobView {
   headers: string;
 }
 
-export interface DeadView extends JobView {
+interface DeadView extends JobView {
   cause: string;
   reason: string;
   stack: string | undefined;
   diedAt: number;
 }
 
-export interface HeldView extends JobView {
+interface HeldView extends JobView {
   dueAt: number;
 }
 
@@ -61,7 +61,7 @@ export interface ScheduleView {
 }
 
 /** `null` where the backend cannot list them. */
-export interface Upcoming {
+interface Upcoming {
   held: HeldView[] | null;
   schedules: ScheduleView[] | null;
 }
