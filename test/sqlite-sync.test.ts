@@ -103,3 +103,23 @@ test.each([0, 20])(
     await expect(stage(sqlite(disk.path)).producer.enqueue(job, 4)).resolves.toBeTypeOf('string');
   },
 );
+
+test('a stop beside a busy producer on a slow disk reports nothing', async () => {
+  const { producer, work } = stage(sqlite(watchedDisk({ millis: 10 }).path));
+  const job = jobOn();
+  const problems = [];
+  const worker = await work(handle(job, () => {}));
+  worker.on('problem', ({ message }) => problems.push(message));
+  await Promise.all([worker.stop(), ...upTo(20).map((n) => sleep(n).then(() => producer.enqueue(job, n)))]);
+  expect(problems).toEqual([]);
+});
+
+test('a close while a worker waits for its first sync makes the start reject', async () => {
+  const { producer, work, backend } = stage(sqlite(watchedDisk({ millis: 50 }).path));
+  const job = jobOn();
+  await producer.enqueue(job, 1);
+  const refused = expect(work(handle(job, () => {}))).rejects.toMatchObject({ code: 'closed' });
+  await sleep(10);
+  await backend.close();
+  await refused;
+});

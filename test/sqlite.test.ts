@@ -12,7 +12,7 @@ import {
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Database from 'better-sqlite3';
-import { handle } from 'holdfast';
+import { defineJob, handle } from 'holdfast';
 import { sqlite } from 'holdfast/sqlite';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { z } from 'zod';
@@ -113,6 +113,71 @@ describe('processes that share a file', () => {
     other.exec('COMMIT');
     await waiting;
     expect(await admin.counts(job)).toMatchObject({ ready: 2 });
+  });
+});
+
+test('a deferral in the same commit as a close leaves one job, which is still held', async () => {
+  const { url, producer, work, backend } = setUp();
+  const job = jobOn();
+  await producer.enqueue(job, 1);
+  await new Promise((resolve) =>
+    work(
+      handle(job, (_, ctx) => {
+        queueMicrotask(() => resolve(backend.close()));
+        return ctx.defer('1h');
+      }),
+    ),
+  );
+  expect(await setUp(url).admin.counts(job)).toEqual({ ready: 0, running: 0, held: 1, dead: 0 });
+});
+
+describe('jobs that a dead worker left', () => {
+  async function withSuspects(job, runs) {
+    const scene = setUp();
+    await scene.producer.enqueueMany(job, upTo(6));
+    const db = connect(scene.url);
+    db.exec(`UPDATE holdfast_jobs SET unfinished_runs = ${runs} WHERE seq <= 4`);
+    return { ...scene, db };
+  }
+
+  test('keep their order in a key, on a shared queue and across a pause', async () => {
+    const job = jobOn({ exclusive: false });
+    const { work } = await withSuspects(job, 0);
+    const ran = [];
+    let keys = 0;
+    const key = () => {
+      if (++keys === 5)
+        setImmediate(() => {
+          worker.pause();
+          worker.resume();
+        });
+      return 'one';
+    };
+    const worker = await work(handle(job, (n) => sleep(20, ran.push(n)), { key }));
+    await expect.poll(() => ran).toEqual(upTo(6));
+  });
+
+  test('do not hold up the rest when a schema never answers', async () => {
+    const job = jobOn({ timeout: 100 }, { schema: z.number().refine(async (n) => n > 0 || new Promise(() => {})) });
+    const { work, admin } = await withSuspects(defineJob('work', { queue: job.queue }), 1);
+    const ran = [];
+    await work(handle(job, (n) => ran.push(n)));
+    await expect.poll(() => ran.toSorted()).toEqual([1, 2, 3, 4, 5]);
+    expect(await admin.dead(job)).toMatchObject([
+      { cause: 'decode', reason: expect.stringContaining('did not answer') },
+    ]);
+  });
+
+  test('gain no crashes from stops while they wait for their turn', async () => {
+    const job = jobOn();
+    const { work, db } = await withSuspects(job, 1);
+    const worker = await work(
+      handle(job, () => new Promise(() => {})),
+      { shutdownTimeout: 20 },
+    );
+    await expect.poll(() => worker.load.busy).toBeGreaterThan(0);
+    await worker.stop();
+    expect(db.prepare('SELECT count(*) FROM holdfast_jobs WHERE unfinished_runs > 1').pluck().get()).toBe(0);
   });
 });
 

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { createAdmin, defineJob, defineMessage, handle } from 'holdfast';
+import { createAdmin, createWorker, defineJob, defineMessage, handle, schedule } from 'holdfast';
 import { memory } from 'holdfast/memory';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { harness } from './support/harness.ts';
@@ -197,6 +197,17 @@ describe('telling what happens', () => {
     await expect.poll(() => warn.mock.lastCall).toEqual(['holdfast: 30 more lines were left out']);
     expect(warn.mock.calls[0][0]).toMatch(/^holdfast: work \S+ on \S+ was dropped: a\\u001b\[31m\\nb$/);
   });
+});
+
+test('a schedule that its own worker would make dead letters of is refused', () => {
+  const job = jobOn();
+  const options = { backend: memory(), handlers: [handle(job, () => {})] };
+  const schedules = [schedule(defineJob('other', { queue: job.queue }), '@daily', null)];
+  expect(() => createWorker({ ...options, schedules })).toThrow('has no handler for other');
+});
+
+test('pausing a queue by a name that does not exist is refused', async () => {
+  await expect(createAdmin({ backend: memory() }).pause('emails')).rejects.toThrow('There is no queue emails');
 });
 
 describe('the harness', () => {

@@ -5,6 +5,7 @@ import type { ScheduleState } from '../definitions/schedule.ts';
 import { type DeadLetter, readDeadLetter, readDeath, withoutDeath } from '../formats/dead-letter.ts';
 import { readAny, summarizeHeld } from '../formats/summary.ts';
 import { systemClock } from '../support/clock.ts';
+import { HoldfastError } from '../support/errors.ts';
 import * as opt from '../support/options.ts';
 import { filterRules, matcherFor, withoutNumbers } from './dead-filter.ts';
 import type { Admin, DeadGroup } from './types.ts';
@@ -112,7 +113,17 @@ export function createAdmin(options: { backend: Backend }): Admin {
     runNow: async (queue, id) =>
       backend.release?.(queueNameOf(queue), opt.readValue('The id', id, opt.text)) ?? cannot('find a job by its id'),
 
-    pause: async (queue) => backend.setPaused(queueNameOf(queue), true),
+    async pause(queue) {
+      const name = queueNameOf(queue);
+      // A misspelt name would make a paused queue of its own, and leave the real one running.
+      if (typeof queue === 'string' && !(await backend.hasQueue(name))) {
+        throw new HoldfastError(
+          'invalid-option',
+          `There is no queue ${name} to pause. Give its full name, with its prefix`,
+        );
+      }
+      await backend.setPaused(name, true);
+    },
     resume: async (queue) => backend.setPaused(queueNameOf(queue), false),
     isPaused: async (queue) => backend.isPaused(queueNameOf(queue)),
 

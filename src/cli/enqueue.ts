@@ -10,7 +10,7 @@ import {
   type HoldfastError,
   type Job,
 } from '../index.ts';
-import { reasonOf } from '../support/errors.ts';
+import { codeOf, reasonOf } from '../support/errors.ts';
 import { checkAll, load, parse, type Send } from './load.ts';
 import { type JsonFlag, note, plural, report, UsageError } from './output.ts';
 import { appOf, loadApp, openUrl, type TargetFlags } from './target.ts';
@@ -34,6 +34,14 @@ async function findJob(name: string, flags: EnqueueFlags): Promise<{ definition:
     const backend = await openUrl(flags, true);
     if (!(await backend.hasQueue(queue.name)))
       note(`There is no queue ${queue.name} yet, so no worker has read from it`);
+    else if (!flags.check) {
+      await backend.declare(queue).catch((cause: unknown) => {
+        if (backend.name !== 'rabbitmq' || codeOf(cause) !== 'storage') throw cause;
+        throw new UsageError(`${queue.name} has other settings than the defaults that --url assumes. Use --app`, {
+          cause,
+        });
+      });
+    }
     return { definition: defineJob(name, { queue }), backend };
   }
   const all = (await loadApp(flags)).flatMap(({ backend, definitions }) =>

@@ -1,6 +1,7 @@
 // The commands and their flags. Each command's code is loaded only when it runs, which keeps the start quick.
 import { createRequire } from 'node:module';
 import { Command, InvalidArgumentError, Option } from 'commander';
+import type { DeathCause } from '../index.ts';
 
 function wholeNumber(min: number, max: number = Number.MAX_SAFE_INTEGER): (text: string) => number {
   return (text) => {
@@ -34,7 +35,7 @@ function withQueues(command: Command): Command {
 }
 
 function withFilters(command: Command): Command {
-  const causes = ['fatal', 'exhausted', 'no-handler', 'decode', 'crashed', 'unknown'];
+  const causes = ['fatal', 'exhausted', 'no-handler', 'decode', 'crashed', 'unknown'] satisfies DeathCause[];
   return withQueues(command)
     .option('--job <name>', 'only this job or message')
     .addOption(new Option('--cause <cause>', 'only this cause').choices(causes))
@@ -56,9 +57,12 @@ export function createProgram(): Command {
     .option('--host <host>', 'the address for that port', '127.0.0.1')
     .action(async (flags) => (await import('./run.ts')).run(flags));
 
-  withQueues(
-    program.command('enqueue').description('enqueue one JSON payload, or JSON Lines from a file or standard input'),
+  withJson(
+    withTarget(
+      program.command('enqueue').description('enqueue one JSON payload, or JSON Lines from a file or standard input'),
+    ),
   )
+    .option('-q, --queue <name>', "the job's queue; needed with --url", repeated)
     .argument('<job>', "the job's or message's name")
     .argument('[payload]', 'one JSON value')
     .option('-f, --file <file>', 'JSON Lines: one payload on each line')

@@ -34,7 +34,7 @@ export async function stats(flags: TargetFlags & JsonFlag & { watch?: boolean })
 
 export async function setPaused(queue: string[], flags: TargetFlags & JsonFlag, paused: boolean): Promise<void> {
   const queues = await loadQueues({ ...flags, queue });
-  for (const { admin, name } of queues) await (paused ? admin.pause(name) : admin.resume(name));
+  for (const { admin, ref } of queues) await (paused ? admin.pause(ref) : admin.resume(ref));
   report(
     flags,
     queues.map(({ name }) => ({ queue: name, paused })),

@@ -82,6 +82,8 @@ export async function loadQueues(flags: TargetFlags): Promise<FoundQueue[]> {
   if (flags.job && jobs.length > 0 && !jobs.includes(flags.job))
     note(`The app has no job ${flags.job}. It has: ${jobs.join(', ')}`);
   const all = await findQueues(sources);
+  if (all[0] && !(await Promise.all(all.map(({ backend, name }) => backend.hasQueue(name)))).includes(true))
+    note(`None of the app's queues exists at ${all[0].backend.address} yet`);
   const unknown = flags.queue?.find((wanted) => !all.some(({ name }) => name === wanted));
   if (unknown !== undefined)
     throw new UsageError(

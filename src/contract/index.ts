@@ -1,6 +1,6 @@
 import { HoldfastError } from '../support/errors.ts';
 import { having, type Rule } from '../support/options.ts';
-import type { Backend } from './backend.ts';
+import type { Backend, Consumer } from './backend.ts';
 
 export type * from './backend.ts';
 export * from './packet.ts';
@@ -13,4 +13,12 @@ export function unsupported(backend: Backend, what: string): HoldfastError {
 
 export function closedError(backend: string): HoldfastError {
   return new HoldfastError('closed', `The ${backend} backend has been closed`);
+}
+
+/** For a backend that is closed while a consumer is still subscribed. */
+export function cutOff(consumer: Consumer): void {
+  if (consumer.window + consumer.inHand === 0) return;
+  consumer.revoke();
+  const problem = 'its backend was closed before the worker had stopped, so the jobs under way will run again';
+  consumer.report(new HoldfastError('closed', `${problem}. Await worker.stop() first`));
 }

@@ -71,7 +71,7 @@ type NamedQueueOptions = QueueOptions & {
 type OwnName<Key, Options> = Options extends { name: infer Name extends string } ? Name : Key & string;
 type FullName<Prefix extends string, Name extends string> = Prefix extends '' ? Name : `${Prefix}.${Name}`;
 type NoOthers<Set> = {
-  [Key in keyof Set]: Record<Exclude<keyof Set[Key], keyof NamedQueueOptions>, 'no such queue option'>;
+  [Key in keyof Set]: { [Name in Exclude<keyof Set[Key], keyof NamedQueueOptions>]: { noSuchQueueOption: Name } };
 };
 
 /** Defines the queues of one application. With `prefix: 'shop'`, the key `emails` names the queue `shop.emails`. */

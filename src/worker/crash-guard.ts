@@ -48,8 +48,11 @@ export class CrashGuard {
     next.resolve();
   }
 
-  /** Called after `enter`. Resolves with false if the job is to be given up, and otherwise when it may start. */
-  async admit(suspect: Suspect): Promise<boolean> {
+  /**
+   * Called after `enter`. Resolves with false if the job is to be given up, and otherwise when it may start.
+   * If it is not `wanted` any more by then, nothing is tallied.
+   */
+  async admit(suspect: Suspect, wanted: () => boolean): Promise<boolean> {
     // The crash that made it a suspect is not on the tally.
     const crashes = 1 + ((await suspect.unfinishedRuns().catch(this.#uncounted)) ?? 0);
     if (crashes >= MAX_CRASHES) return false;
@@ -59,7 +62,7 @@ export class CrashGuard {
       this.leave();
       await turn.promise;
     }
-    await suspect.beginRun().catch(this.#uncounted);
+    if (wanted()) await suspect.beginRun().catch(this.#uncounted);
     return true;
   }
 

@@ -10,7 +10,7 @@ import { headerBytes } from '../formats/headers.ts';
 import { formats } from '../formats/index.ts';
 import { encodePayload } from '../formats/payload.ts';
 import { readAny } from '../formats/summary.ts';
-import type { MaybePromise } from '../support/async.ts';
+import { abortable, within } from '../support/async.ts';
 import { reasonOf } from '../support/errors.ts';
 import { matching, readValue } from '../support/options.ts';
 import { cut } from '../support/text.ts';
@@ -27,6 +27,9 @@ import { type Outcome, Task } from './task.ts';
 const ADDED_HEADER_BYTES = 16 * 1024;
 
 const keyRule = matching<string>('a string', (key) => typeof key === 'string');
+
+/** What is left of a read once an asynchronous schema has answered. Nothing is settled unless this is called. */
+export type RestOfRead = () => Task | undefined;
 
 export class Executor {
   readonly #setup: Setup;
@@ -49,7 +52,7 @@ export class Executor {
   }
 
   /** Gives a task that is ready to run, or settles the delivery and gives nothing. Never throws or rejects. */
-  read(delivery: Delivery): MaybePromise<Task | undefined> {
+  read(delivery: Delivery): Task | undefined | Promise<RestOfRead> {
     const { packet, fault } = delivery;
     const { limits } = this.#setup;
     if (fault) return this.#bury({ delivery, handler: this.#onlyHandler }, fault.cause, fault.reason);
@@ -73,9 +76,11 @@ export class Executor {
       const { definition } = handler;
       const payload = validate(definition.schema, this.#format.payload(packet, reading, definition, limits));
       if (!(payload instanceof Promise)) return this.#prepare(new Task(delivery, reading, handler, payload));
-      return payload.then(
-        (value) => this.#prepare(new Task(delivery, reading, handler, value)),
-        (error) => this.#bury({ delivery, reading, handler }, 'decode', reasonOf(error)),
+      return within(handler.timeout, abortable(payload, this.#settler.givenUp), () => {
+        throw new Error(`its schema did not answer within the timeout of ${handler.timeout} ms`);
+      }).then(
+        (value) => () => this.#prepare(new Task(delivery, reading, handler, value)),
+        (error) => () => this.#bury({ delivery, reading, handler }, 'decode', reasonOf(error)),
       );
     } catch (error) {
       return this.#bury({ delivery, reading, handler }, 'decode', reasonOf(error));

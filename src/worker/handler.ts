@@ -106,7 +106,7 @@ const batchRules = { ...handleRules, rateLimit: opt.nested(rate), size: opt.inte
  * Pairs a job or message with the function that runs it. Returning means done; throwing means try again.
  * For a message that has a `reply`, what it returns is the answer.
  */
-export function handle<Payload, Reply = unknown>(
+export function handle<Payload, Reply>(
   job: Definition<never, Payload> & { readonly reply: Schema<Reply, unknown> | undefined },
   run: (payload: Payload, ctx: Context) => NoInfer<Reply> | Recorded | Promise<NoInfer<Reply> | Recorded>,
   options?: HandleOptions<Payload>,

@@ -1,27 +1,24 @@
 import type { Delivery, Suspect } from '../contract/index.ts';
 import { oneAtATime } from '../support/async.ts';
 import type { CrashGuard } from './crash-guard.ts';
-import type { Executor } from './executor.ts';
+import type { Executor, RestOfRead } from './executor.ts';
 import type { Task } from './task.ts';
 
-export interface IntakeHooks {
-  /** Whether the lane is handing back what has not started. */
-  halted(): boolean;
+interface IntakeHooks {
   admit(task: Task): void;
   changed(): void;
 }
 
 /** Has a lane's deliveries read into tasks. That takes no time, except for asynchronous schemas and for suspects. */
 export class Intake {
-  /** How many deliveries are being read, or wait to be. */
-  count = 0;
   readonly #executor: Executor;
   readonly #guard: CrashGuard;
   readonly #ordered: boolean;
   readonly #hooks: IntakeHooks;
+  /** Neither admitted nor settled yet. What has left this set is no longer the intake's to touch. */
+  readonly #waiting = new Set<Delivery>();
   readonly #inTurn = oneAtATime();
   #last: Promise<unknown> = Promise.resolve();
-  #revocations = 0;
 
   /** `ordered` admits tasks in the order of their deliveries, as keys need. */
   constructor(executor: Executor, guard: CrashGuard, ordered: boolean, hooks: IntakeHooks) {
@@ -31,42 +28,65 @@ export class Intake {
     this.#hooks = hooks;
   }
 
+  get count(): number {
+    return this.#waiting.size;
+  }
+
   add(delivery: Delivery): void {
     const { suspect } = delivery;
-    const task = suspect ? this.#readSuspect(delivery, suspect) : this.#executor.read(delivery);
-    if (task instanceof Promise || (this.#ordered && this.count > 0)) this.#admitLater(Promise.resolve(task));
-    else if (task) this.#hooks.admit(task);
+    if (suspect) {
+      // A codec, schema or key function can kill the process too. One at a time, so that the tally names the right job.
+      this.#admitLater(
+        delivery,
+        this.#inTurn(() => this.#readSuspect(delivery, suspect)),
+      );
+      return;
+    }
+    const read = this.#executor.read(delivery);
+    if (read instanceof Promise)
+      this.#admitLater(
+        delivery,
+        read.then((rest) => this.#conclude(delivery, rest)),
+      );
+    else if (read && this.#ordered && this.count > 0) this.#admitLater(delivery, Promise.resolve(read));
+    else if (read) this.#hooks.admit(read);
   }
 
-  /** Forgets the deliveries so far, which have gone back to their queue. */
-  revoke(): void {
-    this.#revocations++;
+  /** Gives up the deliveries that it has, in order of arrival. */
+  drain(): Delivery[] {
+    const deliveries = [...this.#waiting];
+    this.#waiting.clear();
+    this.#last = Promise.resolve();
+    return deliveries;
   }
 
-  #admitLater(reading: Promise<Task | undefined>): void {
-    const revocations = this.#revocations;
-    this.count++;
+  #admitLater(delivery: Delivery, reading: Promise<Task | undefined>): void {
+    this.#waiting.add(delivery);
     this.#last = (this.#ordered ? this.#last.then(() => reading) : reading).then((task) => {
-      this.count--;
-      if (task && revocations === this.#revocations) this.#hooks.admit(task);
+      if (task && this.#waiting.delete(delivery)) this.#hooks.admit(task);
       this.#hooks.changed();
     });
   }
 
-  /** A codec, schema or key function can kill the process too. One at a time, so that the tally names the right job. */
-  #readSuspect(delivery: Delivery, suspect: Suspect): Promise<Task | undefined> {
-    const revocations = this.#revocations;
-    return this.#inTurn(async () => {
-      if (revocations !== this.#revocations || this.#hooks.halted()) return void delivery.handBack();
-      this.#guard.enter();
-      try {
-        if (!(await this.#guard.admit(suspect))) return this.#executor.crashed(delivery);
-        const task = await this.#executor.read(delivery);
-        if (task) await this.#guard.acquit(suspect);
-        return task;
-      } finally {
-        this.#guard.leave();
-      }
-    });
+  #conclude(delivery: Delivery, rest: RestOfRead): Task | undefined {
+    const task = this.#waiting.has(delivery) ? rest() : undefined;
+    if (!task) this.#waiting.delete(delivery);
+    return task;
+  }
+
+  async #readSuspect(delivery: Delivery, suspect: Suspect): Promise<Task | undefined> {
+    const wanted = (): boolean => this.#waiting.has(delivery);
+    if (!wanted()) return undefined;
+    this.#guard.enter();
+    try {
+      const admitted = await this.#guard.admit(suspect, wanted);
+      if (!wanted()) return undefined;
+      const read = admitted ? this.#executor.read(delivery) : this.#executor.crashed(delivery);
+      const task = this.#conclude(delivery, read instanceof Promise ? await read : () => read);
+      if (task) await this.#guard.acquit(suspect);
+      return task;
+    } finally {
+      this.#guard.leave();
+    }
   }
 }

@@ -40,6 +40,7 @@ export class Lane implements Consumer {
   readonly #stallCheck = new Alarm(monotonicClock, () => this.#checkForStall());
   readonly #rest: Alarm;
 
+  #arrivals = 0;
   #tasks = 0;
   #slotsInUse = 0;
 
@@ -49,12 +50,12 @@ export class Lane implements Consumer {
 
   constructor(setup: Setup, queue: Queue, handlers: readonly Handler[]) {
     this.queue = queue;
-    this.exclusive = queue.exclusive ?? handlers.some((handler) => handler.key);
+    const keyed = handlers.some((handler) => handler.key);
+    this.exclusive = queue.exclusive ?? keyed;
     this.#setup = setup;
     this.#settler = new Settler(setup.reporter, setup.clock, () => this.#changed());
     this.#executor = new Executor(setup, queue, handlers, this.#settler);
-    this.#intake = new Intake(this.#executor, setup.guard, this.exclusive, {
-      halted: () => this.#halts.size > 0,
+    this.#intake = new Intake(this.#executor, setup.guard, keyed || this.exclusive, {
       admit: (task) => this.#admit(task),
       changed: () => this.#changed(),
     });
@@ -94,6 +95,7 @@ export class Lane implements Consumer {
     for (const delivery of deliveries) {
       this.#window.arrived(delivery.packet.body.length);
       this.#intake.add(delivery);
+      if (this.#halts.size > 0) this.#handBackUnread();
     }
     this.#pumping = false;
     this.pump();
@@ -107,7 +109,7 @@ export class Lane implements Consumer {
   }
 
   revoke(): void {
-    this.#intake.revoke();
+    this.#intake.drain();
     for (const task of this.#takeWaiting()) this.#release(task);
   }
 
@@ -120,6 +122,7 @@ export class Lane implements Consumer {
     this.#halts.add(reason);
     this.subscription?.refresh();
     for (const task of this.#takeWaiting()) this.#handBack(task);
+    this.#handBackUnread();
     this.#stallCheck.clear();
   }
 
@@ -172,6 +175,7 @@ export class Lane implements Consumer {
   }
 
   #admit(task: Task): void {
+    task.arrival = this.#arrivals++;
     this.#tasks++;
     if (task.handler.batch) this.#window.batchTasks++;
     if (this.#halts.size > 0) this.#handBack(task);
@@ -192,8 +196,9 @@ export class Lane implements Consumer {
 
   async #startSuspect(task: Task, suspect: Suspect): Promise<void> {
     // Its crashes were weighed when it was read, and have not grown since.
-    await this.#setup.guard.admit(suspect);
-    if (!this.#halts.has('stopping')) return this.#start(task);
+    const wanted = (): boolean => !this.#halts.has('stopping');
+    await this.#setup.guard.admit(suspect, wanted);
+    if (wanted()) return this.#start(task);
     this.#handBack(task);
     this.#freeSlot();
   }
@@ -261,6 +266,10 @@ export class Lane implements Consumer {
       member.delivery.handBack();
       this.#release(member);
     }
+  }
+
+  #handBackUnread(): void {
+    for (const delivery of this.#intake.drain()) delivery.handBack();
   }
 
   #release(task: Task): void {

@@ -15,11 +15,10 @@ export type Outcome =
 
 const RECORDED = Object.freeze({}) as Recorded;
 
-let arrivals = 0;
-
 /** A delivery that has been read and has a handler, from then until it is settled. */
 export class Task extends Listed {
-  readonly arrival: number = arrivals++;
+  /** Its place in the order that the lane admitted its tasks in. */
+  arrival = 0;
   readonly delivery: Delivery;
   readonly reading: Reading;
   readonly handler: Handler;

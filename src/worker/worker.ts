@@ -40,8 +40,7 @@ export function createWorker(options: WorkerOptions): Worker {
   } = read;
   const backend = opt.required('createWorker: backend', read.backend);
   if (handlers.length + schedules.length === 0) throw refuse('it needs at least one handler or schedule');
-  const twin = schedules.find(({ name }, index) => schedules.findIndex((other) => other.name === name) < index);
-  if (twin) throw refuse(`two schedules are named ${twin.name}. Give each a name option`);
+  checkSchedules(schedules, handlers);
   const queues = groupByQueue(handlers);
   const clock = backend.clock ?? systemClock;
   const reporter = new Reporter(logger || undefined, clock);
@@ -152,4 +151,16 @@ function groupByQueue(handlers: readonly Handler[]): Map<Queue, Handler[]> {
     groups.set(queue, [...group, handler]);
   }
   return groups;
+}
+
+function checkSchedules(schedules: readonly Schedule[], handlers: readonly Handler[]): void {
+  const twin = schedules.find(({ name }, index) => schedules.findIndex((other) => other.name === name) < index);
+  if (twin) throw refuse(`two schedules are named ${twin.name}. Give each a name option`);
+  for (const { name, definition } of schedules) {
+    const own = handlers.filter((handler) => handler.definition.queue.name === definition.queue.name);
+    if (own.length > 0 && !own.some((handler) => handler.definition.name === definition.name))
+      throw refuse(
+        `the schedule ${name} would give dead letters: this worker takes from ${definition.queue.name}, and has no handler for ${definition.name}`,
+      );
+  }
 }

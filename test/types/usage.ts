@@ -71,6 +71,8 @@ expectTypeOf(producer.request(add, [1])).resolves.toEqualTypeOf<{ sum: number }>
 handle(add, async (numbers, ctx) => (numbers.length > 0 ? { sum: 1 } : ctx.fail('empty')));
 // @ts-expect-error: a wrong reply
 handle(add, () => ({ sum: 'one' }));
+// @ts-expect-error: a payload type alone, which would leave the reply unchecked
+handle<number[]>(add, () => 'wrong');
 // @ts-expect-error: no reply
 handle(add, () => {});
 // @ts-expect-error: a message without a reply cannot be requested

@@ -6,6 +6,7 @@ import {
   type Counts,
   type CursorStep,
   closedError,
+  cutOff,
   type Delivery,
   type Outgoing,
   type Packet,
@@ -69,6 +70,7 @@ export class MemoryBackend implements Backend {
 
   async close(): Promise<void> {
     this.#closed = true;
+    for (const consumer of this.#consumers.keys()) cutOff(consumer);
     this.#consumers.clear();
     this.#alarm.clear();
   }

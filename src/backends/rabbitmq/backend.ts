@@ -1,13 +1,14 @@
-import type {
-  Backend,
-  Capabilities,
-  Consumer,
-  Counts,
-  CursorStep,
-  Delivery,
-  Outgoing,
-  QueueSpec,
-  Subscription,
+import {
+  type Backend,
+  type Capabilities,
+  type Consumer,
+  type Counts,
+  type CursorStep,
+  cutOff,
+  type Delivery,
+  type Outgoing,
+  type QueueSpec,
+  type Subscription,
 } from '../../contract/index.ts';
 import { ignore, within } from '../../support/async.ts';
 import { browse } from './browse.ts';
@@ -79,6 +80,7 @@ export class RabbitmqBackend implements Backend {
 
   close(): Promise<void> {
     this.#closing ??= (async () => {
+      for (const feed of this.#feeds) cutOff(feed.consumer);
       await this.#outlet.close();
       await within(CLOSE_WAIT, Promise.all([...this.#feeds].map((feed) => feed.close())), ignore);
       await Promise.all([this.#publishing.close(), this.#consuming.close()]);

@@ -18,7 +18,7 @@ export class Feed implements Subscription {
   readonly #link: Link;
   readonly #outlet: Outlet;
   readonly #settings: Settings;
-  readonly #consumer: Consumer;
+  readonly consumer: Consumer;
   readonly #stop = new AbortController();
   #inlet: Inlet | undefined;
   #unlock: (() => Promise<void>) | undefined;
@@ -28,7 +28,7 @@ export class Feed implements Subscription {
     this.#link = link;
     this.#outlet = outlet;
     this.#settings = settings;
-    this.#consumer = consumer;
+    this.consumer = consumer;
   }
 
   /** Only the first declare can reject. Later failures are reported and tried again. */
@@ -48,7 +48,7 @@ export class Feed implements Subscription {
   }
 
   #declare(connection: Connection): Promise<void> {
-    return connection.control((channel) => declareAll(channel, this.#consumer.queue, this.#settings));
+    return connection.control((channel) => declareAll(channel, this.consumer.queue, this.#settings));
   }
 
   async #run(): Promise<void> {
@@ -58,14 +58,14 @@ export class Feed implements Subscription {
         const connection = await abortable(this.#link.connection(), signal);
         if (!first) {
           await this.#declare(connection);
-          await this.#outlet.holds.rebind(connection, this.#consumer.queue.name);
+          await this.#outlet.holds.rebind(connection, this.consumer.queue.name);
         }
         await this.#consume(connection);
       } catch (error) {
-        if (!signal.aborted) this.#consumer.report((this.#link.down && this.#link.lastError) || (error as Error));
+        if (!signal.aborted) this.consumer.report((this.#link.down && this.#link.lastError) || (error as Error));
       }
       await this.#inlet?.close();
-      if (this.#inlet) this.#consumer.revoke();
+      if (this.#inlet) this.consumer.revoke();
       await this.#unlock?.();
       this.#inlet = undefined;
       this.#unlock = undefined;
@@ -75,7 +75,7 @@ export class Feed implements Subscription {
 
   /** Returns when the feed is closed, and throws when the channel is lost. */
   async #consume(connection: Connection): Promise<void> {
-    const { exclusive, queue } = this.#consumer;
+    const { exclusive, queue } = this.consumer;
     while (exclusive && !this.#unlock) {
       this.#unlock = await tryLock(connection, queue.name);
       if (!this.#unlock) await sleep(LOOK_EVERY, undefined, { signal: this.#stop.signal });
@@ -85,7 +85,7 @@ export class Feed implements Subscription {
     const lost = new AbortController();
     channel.on('error', (error) => lost.abort(error));
     channel.on('close', () => lost.abort(new Error('The channel was closed')));
-    const inlet = new Inlet(connection, channel, this.#consumer, this.#outlet, this.#settings.queueType === 'quorum');
+    const inlet = new Inlet(connection, channel, this.consumer, this.#outlet, this.#settings.queueType === 'quorum');
     this.#inlet = inlet;
     const ended = AbortSignal.any([lost.signal, this.#stop.signal]);
     while (!ended.aborted) {
@@ -98,10 +98,8 @@ export class Feed implements Subscription {
 
   /** The flag lives on one node. While that node is down, the queue stays as it was last seen. */
   async #lookAtPause(connection: Connection): Promise<void> {
-    const paused = await connection
-      .control((channel) => declarePause(channel, this.#consumer.queue.name))
-      .catch(ignore);
-    if (typeof paused === 'boolean') this.#consumer.setPaused(paused);
+    const paused = await connection.control((channel) => declarePause(channel, this.consumer.queue.name)).catch(ignore);
+    if (typeof paused === 'boolean') this.consumer.setPaused(paused);
   }
 
   #pause(millis: number, signal: AbortSignal): Promise<void> {

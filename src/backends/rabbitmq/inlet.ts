@@ -110,6 +110,8 @@ export class Inlet {
 
   async #close(): Promise<void> {
     await this.#changing;
+    // This process has outlived them, so their runs were no crashes.
+    for (const { suspect } of this.#unsettled.list()) if (suspect) this.#clearing.add(suspect.clear());
     await this.#clearing.ended();
     if (!this.#open) return;
     this.#ack();

@@ -21,6 +21,7 @@ export class Tally implements Suspect {
   readonly #outlet: Outlet;
   readonly #name: string;
   #declared = false;
+  #noting: Promise<unknown> | undefined;
 
   constructor(connection: Connection, outlet: Outlet, queue: string, { properties, content }: Message) {
     this.#connection = connection;
@@ -34,7 +35,8 @@ export class Tally implements Suspect {
   }
 
   async beginRun(): Promise<void> {
-    await within(LONGEST_WAIT, this.#outlet.note(this.#name), ignore);
+    this.#noting = within(LONGEST_WAIT, this.#outlet.note(this.#name), ignore);
+    await this.#noting;
   }
 
   async endRun(): Promise<void> {
@@ -42,6 +44,7 @@ export class Tally implements Suspect {
   }
 
   async clear(): Promise<void> {
+    await this.#noting?.catch(ignore);
     if (this.#declared) await this.#connection.control((channel) => channel.deleteQueue(this.#name)).catch(ignore);
   }
 }

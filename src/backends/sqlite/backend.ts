@@ -1,15 +1,16 @@
 import { setImmediate } from 'node:timers/promises';
-import type {
-  Backend,
-  Capabilities,
-  Consumer,
-  Counts,
-  CursorStep,
-  Delivery,
-  Outgoing,
-  Packet,
-  QueueSpec,
-  Subscription,
+import {
+  type Backend,
+  type Capabilities,
+  type Consumer,
+  type Counts,
+  type CursorStep,
+  closedError,
+  type Delivery,
+  type Outgoing,
+  type Packet,
+  type QueueSpec,
+  type Subscription,
 } from '../../contract/index.ts';
 import { ignore } from '../../support/async.ts';
 import { File, type Write } from './file.ts';
@@ -50,12 +51,16 @@ export class SqliteBackend implements Backend {
     return packets.some(({ unique }) => unique) ? this.#change(name, add) : this.#file.write(add, name);
   }
 
-  consume(consumers: readonly Consumer[]): Promise<Subscription[]> {
-    return new Stay(this.#file, consumers).begin();
+  async consume(consumers: readonly Consumer[]): Promise<Subscription[]> {
+    const stay = new Stay(this.#file, consumers);
+    const subscriptions = await stay.begin();
+    if (!this.#closing) return subscriptions;
+    await stay.end().catch(ignore);
+    throw closedError(this.name);
   }
 
   close(): Promise<void> {
-    this.#closing ??= Promise.allSettled([...this.#file.participants].map((stay) => stay.end())).then(() =>
+    this.#closing ??= Promise.allSettled([...this.#file.participants].map((stay) => stay.backendClosing())).then(() =>
       this.#file.close(),
     );
     return this.#closing;

@@ -27,13 +27,14 @@ export interface Participant {
   /** Runs once everybody has been told of the commit, because it runs handlers, which may write again. */
   deliver(): void;
   failed(error: Error): void;
-  end(): Promise<void>;
+  backendClosing(): Promise<void>;
 }
 
 export type Write<T = unknown> = (sql: Connection, arrivals: Arrivals) => T;
 
 interface Batch {
   readonly writes: Write[];
+  readonly lastWrites: ((sql: Connection) => void)[];
   readonly queues: Set<string>;
   readonly done: Pending<undefined>;
   readonly since: number;
@@ -67,11 +68,21 @@ export class File {
    */
   write(write: Write, queue?: string): Promise<undefined> {
     if (this.#closed) return Promise.reject(closedError('sqlite'));
-    this.#batch ??= { writes: [], queues: new Set(), done: pending(), since: performance.now() };
+    this.#batch ??= { writes: [], lastWrites: [], queues: new Set(), done: pending(), since: performance.now() };
     this.#batch.writes.push(write);
     if (queue !== undefined) this.#batch.queues.add(queue);
     this.schedule();
     return this.#batch.done.promise;
+  }
+
+  /**
+   * Like `write`, but after all the other writes of its transaction. Removing a worker needs that, because its
+   * settlements rely on a check of its presence that was made when the transaction began.
+   */
+  writeLast(write: (sql: Connection) => void): Promise<undefined> {
+    const done = this.write(ignore);
+    if (!this.#closed) this.#batch?.lastWrites.push(write);
+    return done;
   }
 
   /** Gives undefined if there is no file yet, and does not create one. */
@@ -145,10 +156,11 @@ export class File {
     return this.#writer;
   }
 
-  #apply({ writes, queues }: Batch, sql: Connection): void {
+  #apply({ writes, lastWrites, queues }: Batch, sql: Connection): void {
     const arrivals = new Arrivals(sql);
     for (const write of writes) write(sql, arrivals);
     arrivals.flush();
+    for (const write of lastWrites) write(sql);
     for (const queue of queues) this.changed(queue);
   }
 

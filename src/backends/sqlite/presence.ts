@@ -45,7 +45,7 @@ export function findDeadWorkers(sql: Connection): number[] {
 
 /** Runs in a transaction. */
 export function removeWorker(sql: Connection, id: number, died: boolean): void {
-  putBack(sql, claimedBy(sql, id), died ? 'orphaned' : undefined);
+  putBack(sql, claimedBy(sql, id), died ? 'orphaned' : 'handedBack');
   disown(sql, id);
   sql.run('DELETE FROM holdfast_workers WHERE id = ?', id);
   if (died) rmSync(lockPath(sql, id), { force: true });

@@ -1,4 +1,4 @@
-import type { Consumer, Subscription } from '../../contract/index.ts';
+import { type Consumer, cutOff, type Subscription } from '../../contract/index.ts';
 import { ignore } from '../../support/async.ts';
 import { Alarm, systemClock } from '../../support/clock.ts';
 import { Claims } from './claims.ts';
@@ -33,7 +33,7 @@ export class Stay implements Participant {
 
   async begin(): Promise<Subscription[]> {
     try {
-      await this.#file.write((sql) => {
+      await this.#file.writeLast((sql) => {
         for (const { consumer } of this.#feeds) register(sql, consumer.queue.name);
         for (const id of findDeadWorkers(sql)) removeWorker(sql, id, true);
         this.#claims = new Claims(this.#file, new Presence(sql));
@@ -58,6 +58,11 @@ export class Stay implements Participant {
     return this.#ending;
   }
 
+  backendClosing(): Promise<void> {
+    if (!this.#ending) for (const { consumer } of this.#feeds) cutOff(consumer);
+    return this.end();
+  }
+
   changed(queue: string | undefined): void {
     for (const feed of this.#feeds) if (queue === undefined || feed.consumer.queue.name === queue) feed.changed();
   }
@@ -78,6 +83,7 @@ export class Stay implements Participant {
     let claims = this.#claims as Claims;
     if (!claims.presence.isRegistered(sql)) {
       claims.valid = false;
+      if (this.#ending) return;
       claims.presence.end();
       claims = new Claims(this.#file, new Presence(sql));
       for (const { consumer } of this.#feeds) consumer.revoke();
@@ -133,7 +139,7 @@ export class Stay implements Participant {
     this.#idle = true;
     const dead = await this.#file.read(findDeadWorkers);
     if (dead?.length) {
-      await this.#file.write((sql) => {
+      await this.#file.writeLast((sql) => {
         for (const id of dead) removeWorker(sql, id, true);
         this.#file.changed(undefined);
       });
@@ -145,7 +151,7 @@ export class Stay implements Participant {
     this.#watcher?.close();
     clearInterval(this.#sweeper);
     try {
-      await this.#file.write((sql) => {
+      await this.#file.writeLast((sql) => {
         removeWorker(sql, (this.#claims as Claims).presence.id, false);
         this.#file.changed(undefined);
       });

@@ -114,7 +114,7 @@ export class ZmqBackend implements Backend {
 
   close(): Promise<void> {
     this.#closing ??= (async () => {
-      await this.#receiver?.close().catch(ignore);
+      await this.#receiver?.backendClosing().catch(ignore);
       await this.#sending?.sender.close();
       this.#sending?.requests?.close();
       await this.#sending?.outbox.close();

@@ -1,7 +1,16 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Pull, Router, Subscriber as Sub } from 'zeromq';
-import type { Answer, Backend, Body, Consumer, Delivery, Headers, Subscription } from '../../contract/index.ts';
+import {
+  type Answer,
+  type Backend,
+  type Body,
+  type Consumer,
+  cutOff,
+  type Delivery,
+  type Headers,
+  type Subscription,
+} from '../../contract/index.ts';
 import { ignore, type Pending, pending } from '../../support/async.ts';
 import { label } from '../../support/options.ts';
 import { cut, printable } from '../../support/text.ts';
@@ -76,6 +85,11 @@ export class Receiver {
   close(): Promise<void> {
     this.#closing ??= this.#drainAndClose();
     return this.#closing;
+  }
+
+  backendClosing(): Promise<void> {
+    if (!this.#closing) for (const { consumer } of this.#subscribers) cutOff(consumer);
+    return this.close();
   }
 
   async #drainAndClose(): Promise<void> {

@@ -27,6 +27,20 @@ export const stoppingCases: Case[] = [
     },
   },
   {
+    name: 'a backend that is closed under a running worker says so',
+    async run(scene) {
+      const job = scene.job();
+      const gate = scene.gate();
+      const problems: string[] = [];
+      const worker = await scene.work(handle(job, () => gate.passed));
+      worker.on('problem', ({ message }) => problems.push(message));
+      await scene.producer.enqueue(job, 1);
+      await scene.until(() => worker.load.busy, 1);
+      await scene.backend.close();
+      assert.match(problems.join(), /closed before the worker had stopped/);
+    },
+  },
+  {
     name: 'at shutdownTimeout a running job is aborted and handed back',
     async run(scene) {
       const job = scene.job();
