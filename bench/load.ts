@@ -84,7 +84,7 @@ export function tally(jobs: number): { ran(n: number): void; all: Promise<void> 
   const all = new Promise<void>((resolve, reject) => {
     let before = left + 1;
     const watchdog = setInterval(() => {
-      if (left === before) reject(new Error(`${left} of ${jobs} jobs never ran`));
+      if (left > 0 && left === before) reject(new Error(`${left} of ${jobs} jobs never ran`));
       before = left;
     }, 60_000).unref();
     finish = () => resolve(clearInterval(watchdog));

@@ -1,7 +1,7 @@
 // holdfast on SQLite, through the interfaces that the peers have no match for.
 import { join } from 'node:path';
 import Database from 'better-sqlite3';
-import { createProducer, createWorker, defineMessage, handle, unchecked } from 'holdfast';
+import { createProducer, createWorker, defineMessage, handle, unchecked, type Worker } from 'holdfast';
 import { msgpack } from 'holdfast/msgpack';
 import { sqlite } from 'holdfast/sqlite';
 import { metrics, tracing } from 'holdfast/telemetry';
@@ -17,13 +17,14 @@ export const open: Open = async ({ slots, feature }, { dir }) => {
   const inTransaction = db.transaction((payloads: Payload[]) => {
     for (const payload of payloads) producer.enqueueInTransaction(message, payload);
   });
+  let worker: Worker | undefined;
   await backend.declare(message.queue);
   return {
     enqueue: (payload) => producer.enqueue(message, payload),
     enqueueMany: async (payloads) =>
       feature === 'transaction' ? inTransaction(payloads) : producer.enqueueMany(message, payloads),
     async work(run) {
-      const worker = createWorker({
+      worker = createWorker({
         backend,
         handlers: [handle(message, run)],
         middleware: spans.map((one) => one.worker),
@@ -31,6 +32,9 @@ export const open: Open = async ({ slots, feature }, { dir }) => {
       if (feature === 'telemetry') metrics(worker);
       await worker.start();
     },
-    close: () => backend.close(),
+    async close() {
+      await worker?.stop();
+      await backend.close();
+    },
   };
 };
