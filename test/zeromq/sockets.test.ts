@@ -298,6 +298,8 @@ describe('peers', () => {
     const { client, worker, backend } = await pair(
       zmqQueue,
       handle(jobs, (n) => seen.push(n)),
+      // Not port 0: while the worker is stopped, the system could give that one to another connection.
+      { bind: `tcp://127.0.0.1:${await freePort()}` },
     );
     await client.producer.enqueue(jobs, 1);
     await worker.stop();
