@@ -1,4 +1,6 @@
 // Feeds JSON Lines to a producer.
+
+import { performance } from 'node:perf_hooks';
 import { type HoldfastError, parseJson } from '../index.ts';
 import { reasonOf } from '../support/errors.ts';
 import { linesOf } from './lines.ts';

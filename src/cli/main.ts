@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 import { CommanderError } from 'commander';
 import { codeOf, reasonOf } from '../support/errors.ts';
+import { setTimeout } from '../support/timers.ts';
 import { note, UsageError } from './output.ts';
 import { createProgram } from './program.ts';
 import { closeAll } from './target.ts';

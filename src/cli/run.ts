@@ -1,7 +1,7 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Worker } from '../index.ts';
 import { findQueues } from '../sources/sources.ts';
 import { onStopSignal } from '../support/signals.ts';
+import { clearInterval, setInterval, sleep } from '../support/timers.ts';
 import { note, UsageError } from './output.ts';
 import { serve } from './serve.ts';
 import { loadApp, type TargetFlags } from './target.ts';

@@ -1,4 +1,5 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { performance } from 'node:perf_hooks';
+import { sleep } from '../support/timers.ts';
 import { type JsonFlag, report, table } from './output.ts';
 import { loadQueues, type TargetFlags } from './target.ts';
 

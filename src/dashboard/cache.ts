@@ -1,3 +1,5 @@
+import { performance } from 'node:perf_hooks';
+
 const SHORTEST = 900;
 
 /** A result is kept for this many times as long as it took, so viewers together use a small share of the backend. */

@@ -1,4 +1,5 @@
 import { monotonicClock } from './clock.ts';
+import { setImmediate } from './timers.ts';
 
 export type MaybePromise<T> = T | Promise<T>;
 

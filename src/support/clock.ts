@@ -1,3 +1,6 @@
+import { performance } from 'node:perf_hooks';
+import { clearTimeout, setTimeout } from './timers.ts';
+
 /** The time that holds, schedules and rate limits follow. Tests replace it. */
 export interface Clock {
   /** Milliseconds since the epoch. */

@@ -1,3 +1,6 @@
+import { performance } from 'node:perf_hooks';
+import { setTimeout } from './timers.ts';
+
 const SIGNALS = ['SIGTERM', 'SIGINT'] as const;
 
 /** Under npm or npx, one Ctrl-C arrives twice: from the terminal, and passed on. */

@@ -1,4 +1,3 @@
-import { setImmediate, setTimeout } from 'node:timers/promises';
 import { type Memory, memory } from '../backends/memory/index.ts';
 import {
   type Admin,
@@ -13,6 +12,7 @@ import {
   type WorkerOptions,
 } from '../index.ts';
 import * as opt from '../support/options.ts';
+import { nextTurn, sleep } from '../support/timers.ts';
 import { VirtualClock } from './virtual-clock.ts';
 
 export interface HarnessOptions extends Omit<WorkerOptions, 'backend' | 'handlers'> {
@@ -107,12 +107,12 @@ export function createHarness(options: HarnessOptions): Harness {
     runs.clear();
     for (let quietTurns = 0; quietTurns < 2; ) {
       const before = await progress();
-      await setImmediate();
+      await nextTurn();
       if (endless) throw new HoldfastError('limit', `${endless} ran ${MAX_RUNS_OF_ONE_JOB} times without time passing`);
       const { busy } = worker.load;
       const moved = (await progress()) !== before;
       quietTurns = busy > 0 || moved ? 0 : quietTurns + 1;
-      if (busy > 0 && !moved) await setTimeout(1);
+      if (busy > 0 && !moved) await sleep(1);
     }
   }
 

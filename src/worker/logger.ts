@@ -1,4 +1,5 @@
 import { printable } from '../support/text.ts';
+import { setTimeout } from '../support/timers.ts';
 
 /** The part of pino's shape that holdfast uses. An error, where there is one, is in `fields.err`. */
 export interface Logger {

@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks';
 import type { DeadLetter } from '../formats/dead-letter.ts';
 import { isThenable } from '../support/async.ts';
 import type { Clock } from '../support/clock.ts';

@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks';
 import { Alarm, monotonicClock } from '../support/clock.ts';
 import { HoldfastError } from '../support/errors.ts';
 import { Roster } from '../support/roster.ts';

@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks';
 import { unsupported } from '../contract/index.ts';
 import type { Queue } from '../definitions/queue.ts';
 import type { Schedule } from '../definitions/schedule.ts';

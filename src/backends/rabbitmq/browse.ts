@@ -1,7 +1,7 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { ConsumeMessage } from 'amqplib';
 import type { Delivery } from '../../contract/index.ts';
 import { ignore, pending, within } from '../../support/async.ts';
+import { sleep } from '../../support/timers.ts';
 import { type Connection, closeConsuming } from './connection.ts';
 import { lock } from './lock.ts';
 import type { Outlet } from './outlet.ts';

@@ -1,6 +1,6 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Consumer, Subscription } from '../../contract/index.ts';
 import { abortable, ignore } from '../../support/async.ts';
+import { sleep } from '../../support/timers.ts';
 import type { Connection } from './connection.ts';
 import { Inlet } from './inlet.ts';
 import type { Link } from './link.ts';

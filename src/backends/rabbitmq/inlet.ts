@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks';
 import type { Channel, ConsumeMessage } from 'amqplib';
 import type { Consumer, Delivery, Outgoing, Packet } from '../../contract/index.ts';
 import { Errands, ignore, oncePerTick } from '../../support/async.ts';
@@ -196,7 +197,7 @@ export class Inlet {
     const delivery = new AmqpDelivery(this, message, toPacket(message, name, format === 'job'), tally);
     this.#unsettled.add(delivery);
     // What one read of the socket brings is delivered together, and outside amqplib's frame loop.
-    if (this.#arrived.push(delivery) === 1) queueMicrotask(this.#deliver);
+    if (this.#arrived.push(delivery) === 1) void Promise.resolve().then(this.#deliver);
   };
 
   readonly #deliver = (): void => {

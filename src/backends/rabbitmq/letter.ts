@@ -1,4 +1,6 @@
 // What the publisher keeps of a message, from the call until its confirm.
+
+import { performance } from 'node:perf_hooks';
 import type { Options } from 'amqplib';
 import { type Pending, pending } from '../../support/async.ts';
 import { Listed } from '../../support/roster.ts';

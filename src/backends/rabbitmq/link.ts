@@ -1,9 +1,9 @@
 import type { Socket } from 'node:net';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { connect } from 'amqplib';
 import { closedError } from '../../contract/index.ts';
 import { abortable, ignore, within } from '../../support/async.ts';
 import { HoldfastError, reasonOf } from '../../support/errors.ts';
+import { sleep } from '../../support/timers.ts';
 import { Connection } from './connection.ts';
 import { addressOf, type Settings } from './settings.ts';
 

@@ -1,6 +1,6 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { ignore } from '../../support/async.ts';
 import { codeOf, HoldfastError } from '../../support/errors.ts';
+import { sleep } from '../../support/timers.ts';
 import { type Connection, RESOURCE_LOCKED } from './connection.ts';
 
 /** The broker lets a connection declare its own exclusive queue twice, so those are remembered here. */

@@ -1,7 +1,7 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Channel } from 'amqplib';
 import type { QueueSpec } from '../../contract/index.ts';
 import { HoldfastError, reasonOf } from '../../support/errors.ts';
+import { sleep } from '../../support/timers.ts';
 import { browse } from './browse.ts';
 import type { Connection } from './connection.ts';
 import { tryLock } from './lock.ts';

@@ -1,4 +1,4 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { performance } from 'node:perf_hooks';
 import type { ConfirmChannel, Message } from 'amqplib';
 import { closedError } from '../../contract/index.ts';
 import { ignore, within } from '../../support/async.ts';
@@ -6,6 +6,7 @@ import { Alarm, monotonicClock } from '../../support/clock.ts';
 import { codeOf, HoldfastError, reasonOf } from '../../support/errors.ts';
 import { Fifo } from '../../support/fifo.ts';
 import { Roster } from '../../support/roster.ts';
+import { setImmediate, sleep } from '../../support/timers.ts';
 import { ACCESS_REFUSED, type Connection, PRECONDITION_FAILED } from './connection.ts';
 import type { Route } from './holds.ts';
 import { Call, Flight, type Letter, type Send } from './letter.ts';

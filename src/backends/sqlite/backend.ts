@@ -1,4 +1,3 @@
-import { setImmediate } from 'node:timers/promises';
 import {
   type Backend,
   type Capabilities,
@@ -13,6 +12,7 @@ import {
   type Subscription,
 } from '../../contract/index.ts';
 import { ignore } from '../../support/async.ts';
+import { nextTurn } from '../../support/timers.ts';
 import { File, type Write } from './file.ts';
 import * as jobs from './lookups.ts';
 import * as queues from './queues.ts';
@@ -149,7 +149,7 @@ export class SqliteBackend implements Backend {
       left -= page.length;
       after = page.at(-1) as Stored;
       // Reads are synchronous, so a long search would otherwise keep the event loop to itself.
-      await setImmediate();
+      await nextTurn();
     }
   }
 }

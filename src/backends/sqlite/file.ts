@@ -1,7 +1,8 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { performance } from 'node:perf_hooks';
 import { closedError } from '../../contract/index.ts';
 import { ignore, oncePerTick, type Pending, pending } from '../../support/async.ts';
 import { Alarm, monotonicClock } from '../../support/clock.ts';
+import { sleep } from '../../support/timers.ts';
 import { Arrivals } from './arrivals.ts';
 import type { Connection } from './connection.ts';
 import { explain, isBusy, isDamage } from './failures.ts';

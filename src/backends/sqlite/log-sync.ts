@@ -1,4 +1,5 @@
 import { closeSync, fdatasync, fdatasyncSync, openSync, realpathSync } from 'node:fs';
+import { performance } from 'node:perf_hooks';
 import { type Pending, pending } from '../../support/async.ts';
 
 /** A disk that syncs within this many milliseconds is waited for on the spot. A trip to another thread costs as much. */

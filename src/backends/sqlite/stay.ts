@@ -1,6 +1,7 @@
 import { type Consumer, cutOff, type Subscription } from '../../contract/index.ts';
 import { ignore } from '../../support/async.ts';
 import { Alarm, systemClock } from '../../support/clock.ts';
+import { clearInterval, setInterval } from '../../support/timers.ts';
 import { Claims } from './claims.ts';
 import type { Connection } from './connection.ts';
 import { Feed } from './feed.ts';

@@ -1,4 +1,5 @@
 import { type FSWatcher, realpathSync, utimesSync, watch } from 'node:fs';
+import { performance } from 'node:perf_hooks';
 import { ignore } from '../../support/async.ts';
 import { Alarm, monotonicClock } from '../../support/clock.ts';
 

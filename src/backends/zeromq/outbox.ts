@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import {
   type Backend,
   type Consumer,
@@ -9,6 +8,7 @@ import {
   without,
 } from '../../contract/index.ts';
 import { Errands, ignore } from '../../support/async.ts';
+import { sleep } from '../../support/timers.ts';
 import type { Sender } from './sender.ts';
 
 const TO = 'x-holdfast-to';

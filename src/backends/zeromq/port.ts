@@ -1,7 +1,7 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { Context, Reply, type Socket } from 'zeromq';
 import { ignore } from '../../support/async.ts';
 import { codeOf, HoldfastError, reasonOf } from '../../support/errors.ts';
+import { sleep } from '../../support/timers.ts';
 import type { Settings } from './settings.ts';
 
 const Z85 = '0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#';

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { performance } from 'node:perf_hooks';
 import { Pull, Router, Subscriber as Sub } from 'zeromq';
 import {
   type Answer,
@@ -14,6 +14,7 @@ import {
 import { ignore, type Pending, pending } from '../../support/async.ts';
 import { label } from '../../support/options.ts';
 import { cut, printable } from '../../support/text.ts';
+import { sleep } from '../../support/timers.ts';
 import { CORRELATION_ID, ERROR, ONE_WAY, readFrames, TAKES_ERRORS } from './frames.ts';
 import { Port } from './port.ts';
 import type { Settings } from './settings.ts';

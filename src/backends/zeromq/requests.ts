@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks';
 import type { Dealer } from 'zeromq';
 import { type Answer, closedError, type Outgoing } from '../../contract/index.ts';
 import { ignore, type Pending, pending } from '../../support/async.ts';

@@ -1,9 +1,10 @@
-import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
+import { performance } from 'node:perf_hooks';
 import { Dealer, Push, XPublisher } from 'zeromq';
 import { type Body, closedError, isLargerThan, type Outgoing } from '../../contract/index.ts';
 import { ignore, type Pending, pending, within } from '../../support/async.ts';
 import { codeOf, HoldfastError } from '../../support/errors.ts';
 import { Fifo } from '../../support/fifo.ts';
+import { nextTurn, sleep } from '../../support/timers.ts';
 import { writeHeaderFrame } from './frames.ts';
 import { Port } from './port.ts';
 import type { Settings } from './settings.ts';
@@ -100,7 +101,7 @@ export class Sender {
           if (call.signal?.aborted) break;
           // With no timeout, zeromq does not first ask the socket for room, which takes two system calls.
           if (!(await this.#trySend(call, message))) await this.#sendWhenTaken(call, message);
-          if (++this.#sent % BURST === 0) await setImmediate();
+          if (++this.#sent % BURST === 0) await nextTurn();
         }
         call.done.resolve(undefined);
       } catch (error) {

@@ -1,8 +1,8 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Answer, Backend, Consumer, Delivery, Outgoing, Packet, Subscription } from '../../contract/index.ts';
 import { Errands } from '../../support/async.ts';
 import { codeOf } from '../../support/errors.ts';
 import { Listed, Roster } from '../../support/roster.ts';
+import { sleep } from '../../support/timers.ts';
 
 const SAVE_AGAIN_AFTER = 500;
 

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { defineMessage, handle } from '../../index.ts';
+import { sleep } from '../../support/timers.ts';
 import { type Case, upTo } from './scene.ts';
 
 export const adminCases: Case[] = [

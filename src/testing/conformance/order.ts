@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { handle } from '../../index.ts';
+import { sleep } from '../../support/timers.ts';
 import { type Case, type Scene, upTo } from './scene.ts';
 
 /** Runs 50 slow jobs in one slot, with job -1 sent by `send` first, and tells how many ran before its last run. */

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { type Context, type DeadLetter, defineJob, FatalError, handle } from '../../index.ts';
+import { sleep } from '../../support/timers.ts';
 import { type Case, upTo } from './scene.ts';
 
 export const outcomeCases: Case[] = [
@@ -32,7 +33,7 @@ export const outcomeCases: Case[] = [
       await scene.work(
         handle(job, async (n, ctx) => {
           most = Math.max(most, ++running);
-          await new Promise((resolve) => setTimeout(resolve, 1));
+          await sleep(1);
           running--;
           ids.set(n, ctx.id);
         }),
@@ -186,7 +187,7 @@ export const outcomeCases: Case[] = [
       await scene.work(
         handle(job, async (n) => {
           ran.push(n);
-          if (n === 0) await new Promise((resolve) => setTimeout(resolve, 500));
+          if (n === 0) await sleep(500);
         }),
       );
       await scene.producer.enqueueMany(job, [0, 1]);

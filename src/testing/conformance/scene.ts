@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { performance } from 'node:perf_hooks';
 import { isDeepStrictEqual } from 'node:util';
 import {
   type Admin,
@@ -20,6 +20,7 @@ import {
   type Worker,
   type WorkerOptions,
 } from '../../index.ts';
+import { sleep } from '../../support/timers.ts';
 
 /** What a case may need, and a backend may lack. The first three must be declared; the rest are detected. */
 export type Feature = 'storage' | 'priorities' | 'named-queues' | 'unique' | 'exclusive' | 'schedules' | 'lookup';
