@@ -3,7 +3,7 @@ import { openSync, writeSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createProducer, createWorker, defineJob, defineQueues, handle } from 'holdfast';
 import { openBackend, sabotage } from './backend.ts';
-import { fateOf, HOLD, MAX_ATTEMPTS, type Orders, QUEUE, TIMEOUT } from './plan.ts';
+import { fateOf, HOLD, MAX_ATTEMPTS, type Orders, priorityOf, QUEUE, TIMEOUT } from './plan.ts';
 
 const orders: Orders = JSON.parse(process.argv[2] as string);
 const ledger = openSync(orders.ledger, 'a');
@@ -26,7 +26,7 @@ async function produce(): Promise<void> {
   for (let first = orders.first; !stopping; first += CHUNK) {
     const sentAt = Date.now();
     const send = async (n: number): Promise<void> => {
-      await producer.enqueue(job, n, { delay: fateOf(n) === 'delayed' ? HOLD : 0 });
+      await producer.enqueue(job, n, { delay: fateOf(n) === 'delayed' ? HOLD : 0, priority: priorityOf(n) });
       write('accepted', n, sentAt);
     };
     const results = await Promise.allSettled(Array.from({ length: CHUNK }, (_, index) => send(first + index)));

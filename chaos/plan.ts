@@ -30,6 +30,11 @@ export function fateOf(n: number): Fate {
   return 'succeed';
 }
 
+/** Priorities on both sides of 5, where RabbitMQ 4 draws a line. Deferred jobs add the top one. */
+export function priorityOf(n: number): number {
+  return [0, 0, 0, 3, 0, 0, 7][n % 7] as number;
+}
+
 export interface Orders {
   role: 'producer' | 'worker';
   backend: BackendName;

@@ -9,7 +9,7 @@ import { describe, expect, test } from 'vitest';
 import { url as amqpUrl, plainClient, withoutBroker } from './rabbitmq/support.ts';
 import { needing } from './support/needs.ts';
 import { freePort } from './support/ports.ts';
-import { node, root } from './support/process.ts';
+import { node, root, start } from './support/process.ts';
 import { scratchDir } from './support/scratch.ts';
 import { jobOn, stage, upTo } from './support/stage.ts';
 
@@ -196,6 +196,66 @@ test('a redrive that is killed half-way loses nothing', async () => {
   expect(await admin.counts(job)).toMatchObject({ ready: 40_000, dead: 0 });
 });
 
+describe('output that cannot be written', () => {
+  const inShell = (cwd, script) =>
+    start('sh', ['-c', script.replace('holdfast', '"$0" "$1"'), process.execPath, join(root, 'dist/cli/main.js')], {
+      cwd,
+    }).ended;
+
+  test.each(['stats --json --url jobs.db > /dev/full', '--help > /dev/full'])('is a failure: %s', async (args) => {
+    const { cwd, json } = project();
+    await json(['enqueue', 'work', '1', '--url', 'jobs.db', '-q', 'q']);
+    expect(await inShell(cwd, `holdfast ${args}`)).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining('Cannot write to standard output'),
+    });
+  });
+
+  test('is no failure when the reader has only seen enough', async () => {
+    const { cwd, json } = project();
+    await json(['enqueue', 'work', '1', '--url', 'jobs.db', '-q', 'q']);
+    expect(await inShell(cwd, '(holdfast stats --watch --url jobs.db; echo $? >&2) | head -n 1')).toMatchObject({
+      stderr: '0\n',
+    });
+  });
+
+  test('stops a worker gracefully, with exit code 1', async () => {
+    const { begin, json, queue } = project();
+    const running = begin(['run']);
+    await running.saw('Working on');
+    running.child.stdout.destroy();
+    await json(['enqueue', 'send-email', emails('a')]);
+    expect(await running.ended).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining('Cannot write to standard output'),
+    });
+    expect(await json(['stats', '-q', queue])).toMatchObject([{ running: 0 }]);
+  });
+});
+
+test('a purge deletes the number that it asked about, and nothing that died while it asked', async () => {
+  const cwd = scratchDir();
+  const { producer, admin, work } = stage(sqlite(join(cwd, 'jobs.db')));
+  const job = jobOn();
+  await work(handle(job, (reason, ctx) => ctx.fail(reason)));
+  await producer.enqueueMany(
+    job,
+    upTo(1500).map((n) => `${n}`.replace(/\d/g, (digit) => 'abcdefghij'[digit])),
+  );
+  await expect.poll(() => admin.counts(job)).toMatchObject({ dead: 1500 });
+  const terminal = 'data:text/javascript,process.stdin.isTTY = true';
+  const purge = node(['--import', terminal, join(root, 'dist/cli/main.js'), 'dead', 'purge', '--url', 'jobs.db'], {
+    cwd,
+    input: null,
+  });
+  await purge.saw('Delete 1,500 dead letters');
+  await producer.enqueue(job, 'later');
+  await expect.poll(() => admin.counts(job)).toMatchObject({ dead: 1501 });
+  purge.child.stdin.end('y\n');
+  expect(await purge.ended).toMatchObject({ code: 0, stdout: 'Deleted 1,500 dead letters\n' });
+  expect(await admin.dead(job)).toMatchObject([{ reason: 'later' }]);
+});
+
 test('the official parser accepts the AsyncAPI document', async () => {
   const { cli, cwd, queue } = project();
   const { stdout } = await cli(['asyncapi']);
@@ -223,6 +283,11 @@ test.each([
   [['stats', '--url', 'ampq://me:hunter2@127.0.0.1:1'], 2, 'starts with amqp://'],
   [['stats', '--url', APP], 1, 'not a SQLite file'],
   [['stats', '-q', 'nope'], 2, 'There is no queue nope'],
+  [['stats', '--url', ''], 2, 'It is empty'],
+  [['stats', '--ulr=amqp://me:hunter2@host'], 2, 'unknown option'],
+  [['stats', '--app', 'amqp://me:hunter2@host'], 2, 'There is no file amqp://***@host'],
+  [['stats', '--url', 'me:hunter2@host'], 2, 'but got a URL'],
+  [['dead', 'purge', '--older-than', '6M', '--yes'], 2, 'a month has no fixed length'],
   [['stat'], 2, 'Did you mean stats?'],
   [['enqueue', 'nope', '1'], 2, 'It has: send-email'],
   [['enqueue', 'send-email', '{"to":1}'], 1, 'Bad payload: payload.to'],

@@ -6,7 +6,7 @@ import { memory } from 'holdfast/memory';
 import { msgpack } from 'holdfast/msgpack';
 import { sqlite } from 'holdfast/sqlite';
 import { describe, expect, test } from 'vitest';
-import { ladder } from '../src/backends/rabbitmq/holds.ts';
+import { Ladders } from '../src/backends/rabbitmq/ladder.ts';
 import { readFrames, writeHeaderFrame } from '../src/backends/zeromq/frames.ts';
 import { linesOf } from '../src/cli/lines.ts';
 import { setMembers } from '../src/formats/json-text.ts';
@@ -205,11 +205,11 @@ test('the levels of the ladder add up to the delay, rounded up', () => {
     fc.property(
       fc.oneof(fc.integer({ min: 1, max: 10_000 }), fc.integer({ min: 1, max: 3650 * 86_400_000 })),
       (delay) => {
-        const { routingKey, exchange } = ladder.route('q', delay);
+        const { routingKey, name } = new Ladders().route('q', delay, 3);
         const ttls = routingKey.split('.').map((bit, level) => bit * 125 * 2 ** level);
-        expect([ttls.reduce((a, b) => a + b), exchange]).toEqual([
+        expect([ttls.reduce((a, b) => a + b), name]).toEqual([
           Math.ceil(delay / 125) * 125,
-          `q.hold.${ttls.at(-1)}`,
+          `q.hold.p3.${ttls.at(-1)}`,
         ]);
       },
     ),

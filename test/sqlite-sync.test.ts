@@ -1,4 +1,6 @@
 // The disk here is real, but its syncs are watched: a power cut is taken to keep only what a finished sync covered.
+
+import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { syncBuiltinESMExports } from 'node:module';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -15,7 +17,8 @@ function watchedDisk({ millis = 0 } = {}) {
   const begin = (fd) => {
     if (disk.failure) throw disk.failure;
     expect(fs.fstatSync(fd).ino).toBe(fs.statSync(`${path}-wal`).ino);
-    const covered = ['', '-wal'].map((suffix) => [suffix, fs.readFileSync(path + suffix)]);
+    // By another process, because reading the database in this one would drop SQLite's locks.
+    const covered = ['', '-wal'].map((suffix) => [suffix, execFileSync('cat', [path + suffix])]);
     disk.syncs++;
     return () => {
       disk.kept = covered;

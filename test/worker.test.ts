@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { createAdmin, createWorker, defineJob, defineMessage, handle, schedule } from 'holdfast';
+import { createAdmin, createWorker, defineJob, defineMessage, HoldfastError, handle, schedule } from 'holdfast';
 import { memory } from 'holdfast/memory';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { harness } from './support/harness.ts';
@@ -57,6 +57,10 @@ describe('outcomes', () => {
       [null, 'threw null'],
       ['text', 'text'],
       [new TypeError('fetch failed', { cause: new Error('ECONNREFUSED') }), 'fetch failed: ECONNREFUSED'],
+      [new Error('a', { cause: new Error('b', { cause: new Error('c') }) }), 'a: b: c'],
+      [new AggregateError(upTo(5).map((n) => new Error(`no ${n}`))), 'AggregateError: no 0; no 1; no 2 (and 2 more)'],
+      [new Error('a', { cause: new AggregateError([new Error('b'), new Error('b')], 'all') }), 'a: all: b'],
+      [Object.assign(new Error('outer'), { cause: () => new Error('inner') }), 'outer: inner'],
       [Symbol('s'), 'threw Symbol(s)'],
       [Object.assign(Object.create(null), { code: 7 }), 'threw [Object: null prototype] { code: 7 }'],
       [hostile, 'threw a value that cannot be shown'],
@@ -118,6 +122,41 @@ describe('outcomes', () => {
     await t.drain();
     expect(t.done).toMatchObject([{ name: 'fallback', attempt: 3, payload: 1 }]);
   });
+
+  test("a message that is given another's headers starts at attempt 1, and a transform cannot reset the count", async () => {
+    const [first, next] = ['first', 'next'].map((name) =>
+      defineMessage(name, { retry: { maxAttempts: 3, backoff: 0 } }),
+    );
+    const seen = [];
+    const transform = ({ name }) => ({ name, headers: { tenant: 'acme' } });
+    const t = harness((producer) => [
+      handle(first, (_, ctx) => (ctx.attempt < 3 ? fail() : producer.enqueue(next, 1, { headers: ctx.headers })), {
+        outRetry: { transform },
+      }),
+      handle(next, (_, ctx) => seen.push([ctx.attempt, ctx.deferrals, ctx.headers])),
+    ]);
+    await t.producer.defer(first, 1, 0);
+    await t.drain();
+    expect(seen).toEqual([[1, 0, { tenant: 'acme' }]]);
+  });
+
+  test.each(['outRetry', 'deadLetter'])(
+    'what its %s destination can never take is a dead letter here',
+    async (slot) => {
+      const job = jobOn({ retry: { backoff: 0 } });
+      const backend = memory();
+      vi.spyOn(backend, 'publish').mockRejectedValue(new HoldfastError('limit', 'too large'));
+      const t = harness(
+        handle(job, (_, ctx) => (slot === 'outRetry' ? ctx.retry() : ctx.fail('no')), {
+          [slot]: { backend, to: 'far' },
+        }),
+      );
+      await t.producer.enqueue(job, 1);
+      await t.drain();
+      const reason = slot === 'outRetry' ? 'it cannot be sent to far: too large' : 'no';
+      expect([await t.admin.dead(job), t.dead]).toMatchObject([[{ payload: 1, reason }], [{ reason }]]);
+    },
+  );
 
   test('a dead letter waits in its own backend while its destination is down', async () => {
     const message = defineMessage('m');
@@ -208,6 +247,16 @@ test('a schedule that its own worker would make dead letters of is refused', () 
 
 test('pausing a queue by a name that does not exist is refused', async () => {
   await expect(createAdmin({ backend: memory() }).pause('emails')).rejects.toThrow('There is no queue emails');
+});
+
+test('groups of dead letters add up, largest first, however many there are', async () => {
+  const job = jobOn();
+  const t = harness(handle(job, (reason, ctx) => ctx.fail(reason)));
+  const rare = upTo(1100).map((n) => `${n}`.replace(/\d/g, (digit) => 'abcdefghij'[digit]));
+  await t.producer.enqueueMany(job, [...rare, 'common', 'common']);
+  await t.drain();
+  const groups = await t.admin.deadGroups(job);
+  expect([groups.length, groups[0]]).toMatchObject([1101, { reason: 'common', count: 2 }]);
 });
 
 describe('the harness', () => {

@@ -1,4 +1,4 @@
-import { type Backend, backendRule, type Delivery, unsupported } from '../contract/index.ts';
+import { type Backend, backendRule, type DeadEntry, unsupported } from '../contract/index.ts';
 import { type Definition, definitionOf, type QueueRef, queueNameOf } from '../definitions/definition.ts';
 import { queueRule } from '../definitions/queue.ts';
 import type { ScheduleState } from '../definitions/schedule.ts';
@@ -10,8 +10,8 @@ import * as opt from '../support/options.ts';
 import { filterRules, matcherFor, withoutNumbers } from './dead-filter.ts';
 import type { Admin, DeadGroup } from './types.ts';
 
-const MAX_GROUPS = 1000;
 const limitRule = opt.either(opt.integer(1), opt.oneOf(Infinity));
+const changeRules = { ...filterRules, limit: opt.either(opt.integer(0), opt.oneOf(Infinity)) };
 const listRules = { ...filterRules, limit: limitRule, offset: opt.integer(0) };
 
 export function createAdmin(options: { backend: Backend }): Admin {
@@ -26,30 +26,35 @@ export function createAdmin(options: { backend: Backend }): Admin {
   }
 
   /** One page is in memory at a time, however many dead letters there are. */
-  async function* matching(queue: QueueRef, filter: opt.Options<typeof filterRules>): AsyncGenerator<Delivery[]> {
+  async function* matching(queue: QueueRef, filter: opt.Options<typeof filterRules>): AsyncGenerator<DeadEntry[]> {
     const matches = matcherFor(filter, clock.now());
     for await (const page of backend.browseDead(queueNameOf(queue))) yield page.filter(({ packet }) => matches(packet));
   }
 
-  async function settleAll(
+  /** Resolves with how many it changed, which leaves out those that someone else took first. */
+  async function changeAll(
     what: string,
     queue: QueueRef,
-    filter: unknown,
-    settle: (letter: Delivery) => unknown,
+    options: unknown,
+    change: (letter: DeadEntry) => Promise<boolean>,
   ): Promise<number> {
-    let count = 0;
-    for await (const page of matching(queue, opt.readOptions(what, filter, filterRules))) {
-      await Promise.all(page.map(settle));
-      count += page.length;
+    const { limit = Infinity, ...filter } = opt.readOptions(what, options, changeRules);
+    let left = limit;
+    let changed = 0;
+    for await (const page of matching(queue, filter)) {
+      const results = await Promise.all(page.slice(0, left).map(change));
+      changed += results.filter(Boolean).length;
+      left -= results.length;
+      if (left === 0) break;
     }
-    return count;
+    return changed;
   }
 
-  function revive(letter: Delivery, definition: Definition | undefined): Promise<void> {
+  function revive(letter: DeadEntry, definition: Definition | undefined): Promise<boolean> {
     const packet = { ...letter.packet, headers: withoutDeath(letter.packet.headers) };
     const { format, reading } = readAny(packet, definition);
     const fresh = { ...reading, attempt: 1, deferrals: 0, priority: reading.basePriority };
-    return letter.replace(format.copy(packet, reading, fresh, clock.now()));
+    return letter.redrive(format.copy(packet, reading, fresh, clock.now()));
   }
 
   async function migrate(queue: unknown, apply: boolean): Promise<string[]> {
@@ -88,15 +93,15 @@ export function createAdmin(options: { backend: Backend }): Admin {
             count: 0,
             lastDiedAt: diedAt,
           };
-          if (group.count++ === 0 && groups.size < MAX_GROUPS) groups.set(key, group);
+          if (group.count++ === 0) groups.set(key, group);
           if (diedAt > group.lastDiedAt) group.lastDiedAt = diedAt;
         }
       }
       return [...groups.values()].sort((a, b) => b.count - a.count);
     },
 
-    redrive: (queue, filter) => settleAll('redrive', queue, filter, (letter) => revive(letter, definitionOf(queue))),
-    purge: (queue, filter) => settleAll('purge', queue, filter, (letter) => letter.finish()),
+    redrive: (queue, filter) => changeAll('redrive', queue, filter, (letter) => revive(letter, definitionOf(queue))),
+    purge: (queue, filter) => changeAll('purge', queue, filter, (letter) => letter.remove()),
 
     async held(queue, options) {
       const { limit = 100 } = opt.readOptions('held', options, { limit: opt.integer(1) });
@@ -105,8 +110,12 @@ export function createAdmin(options: { backend: Backend }): Admin {
     },
     async schedules(queue) {
       const cursors = await (backend.listCursors?.(queueNameOf(queue)) ?? cannot('list schedules'));
-      const states = cursors.map((state): ScheduleState => JSON.parse(state)).filter(({ next }) => next !== null);
-      return states.sort((a, b) => a.next - b.next).map(({ next, ...rest }) => ({ ...rest, nextAt: new Date(next) }));
+      return cursors
+        .map((text): ScheduleState => JSON.parse(text))
+        .flatMap(({ name, job, cron, timezone, next }) =>
+          next === null ? [] : { name, job, cron, timezone, nextAt: new Date(next) },
+        )
+        .sort((a, b) => +a.nextAt - +b.nextAt);
     },
     cancel: async (queue, id) =>
       backend.cancel?.(queueNameOf(queue), opt.readValue('The id', id, opt.text)) ?? cannot('find a job by its id'),

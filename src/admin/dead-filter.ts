@@ -1,5 +1,5 @@
 import type { Packet } from '../contract/index.ts';
-import { DEATH_CAUSES, readDeath } from '../formats/dead-letter.ts';
+import { DEATH_CAUSES, hasTimeOfDeath, readDeath } from '../formats/dead-letter.ts';
 import * as opt from '../support/options.ts';
 
 export const filterRules = {
@@ -17,7 +17,7 @@ export function withoutNumbers(reason: string): string {
   return reason.replace(/[\w-]+/g, (word) => (/\d/.test(word) ? '#' : word));
 }
 
-/** The test looks at no body, so that a large dead set is searched without decoding it. */
+/** The test looks at no body that holdfast wrote, so that a large dead set is searched without decoding it. */
 export function matcherFor(filter: opt.Options<typeof filterRules>, now: number): (packet: Packet) => boolean {
   const { name, cause, reason, diedBy, olderThan = -Infinity, newerThan = Infinity } = filter;
   const ids = filter.ids && new Set(filter.ids);
@@ -26,6 +26,8 @@ export function matcherFor(filter: opt.Options<typeof filterRules>, now: number)
     const death = readDeath(packet);
     if (diedBy && death.diedAt > diedBy) return false;
     const age = now - death.diedAt.getTime();
+    // Where only the time of the enqueue is known, the letter may have died a moment ago.
+    if (olderThan > 0 && !hasTimeOfDeath(packet)) return false;
     if ((cause !== undefined && death.cause !== cause) || age < olderThan || age > newerThan) return false;
     return reason === undefined || death.reason === reason || withoutNumbers(death.reason) === reason;
   };

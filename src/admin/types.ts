@@ -14,7 +14,7 @@ export interface DeadFilter {
   cause?: DeathCause;
   /** The whole reason, or the `reason` of a group. */
   reason?: string;
-  /** By the time of death. */
+  /** By the time of death. A letter that another program wrote without that time is never `olderThan` anything. */
   olderThan?: Duration;
   newerThan?: Duration;
   /** Leaves out what died later, so that a purge takes no more than someone has seen and agreed to. */
@@ -41,12 +41,12 @@ export interface Admin {
 
   /** Oldest first, at most `limit` (default 100) after skipping `offset`. */
   dead(queue: QueueRef, options?: DeadFilter & { limit?: number; offset?: number }): Promise<DeadLetter[]>;
-  /** The largest groups first. Beyond 1,000 groups, further kinds are left out. */
+  /** Every dead letter that matches is in one group. The largest groups come first. */
   deadGroups(queue: QueueRef, filter?: DeadFilter): Promise<DeadGroup[]>;
   /** Puts dead letters back on their queue with their attempts started again. Resolves with how many. */
-  redrive(queue: QueueRef, filter?: DeadFilter): Promise<number>;
-  /** Deletes dead letters for good. Resolves with how many. */
-  purge(queue: QueueRef, filter?: DeadFilter): Promise<number>;
+  redrive(queue: QueueRef, options?: DeadFilter & { limit?: number }): Promise<number>;
+  /** Deletes dead letters for good. Resolves with how many. Here and in `redrive`, `limit` takes only the oldest. */
+  purge(queue: QueueRef, options?: DeadFilter & { limit?: number }): Promise<number>;
 
   /** The held jobs, soonest first, at most `limit` (default 100). Not on RabbitMQ. */
   held(queue: QueueRef, options?: { limit?: number }): Promise<HeldJob[]>;

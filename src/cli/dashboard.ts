@@ -2,7 +2,7 @@ import { randomBytes, timingSafeEqual } from 'node:crypto';
 import { createDashboard } from '../dashboard/index.ts';
 import { findQueues } from '../sources/sources.ts';
 import { onStopSignal } from '../support/signals.ts';
-import { say } from './output.ts';
+import { outputFailed, say } from './output.ts';
 import { serve } from './serve.ts';
 import { loadSources, type TargetFlags } from './target.ts';
 
@@ -19,5 +19,5 @@ export async function dashboard(
   };
   const { node } = createDashboard({ sources, authorize, readOnly: flags.readOnly, hideFields: flags.hide });
   say(`The dashboard is at ${await serve(node, flags.port, '127.0.0.1')}/?token=${token}`);
-  await new Promise<void>(onStopSignal);
+  await Promise.race([new Promise<void>(onStopSignal), outputFailed]);
 }

@@ -1,5 +1,6 @@
 import { type DeadFilter, type DeadLetter, stringifyJson } from '../index.ts';
-import type { FoundQueue } from '../sources/sources.ts';
+import { extentOf, type FoundQueue } from '../sources/sources.ts';
+import { delay, readValue } from '../support/options.ts';
 import { cut } from '../support/text.ts';
 import { confirm, type JsonFlag, note, plural, report, table } from './output.ts';
 import { loadQueues, type TargetFlags } from './target.ts';
@@ -30,6 +31,7 @@ export async function list(flags: DeadFlags & { limit: number; group?: boolean }
     const groups = await fromEach(queues, async ({ admin, ref, name }) =>
       (await admin.deadGroups(ref, filterOf(flags))).map((group) => ({ queue: name, ...group })),
     );
+    groups.sort((a, b) => b.count - a.count);
     const rows = groups.map(({ count, queue, name, cause, reason, example }) => [
       count,
       queue,
@@ -85,20 +87,28 @@ export async function redrive(ids: string[], flags: DeadFlags): Promise<void> {
 
 export async function purge(ids: string[], flags: DeadFlags & { yes?: boolean }): Promise<void> {
   const queues = await loadQueues(flags);
-  let filter = filterOf(flags, ids);
-  if (!flags.yes) {
-    const groups = await fromEach(queues, ({ admin, ref }) => admin.deadGroups(ref, filter));
-    const count = sum(groups.map((group) => group.count));
-    if (count > 0)
-      await confirm(
-        `Delete ${plural(count, 'dead letter')} of ${queues.map(({ name }) => name).join(', ')} for good?`,
-        false,
-      );
-    filter = { ...filter, diedBy: new Date(Math.max(-1, ...groups.map(({ lastDiedAt }) => +lastDiedAt))) };
-  }
-  const purged = sum(await fromEach(queues, ({ admin, ref }) => admin.purge(ref, filter)));
+  const filter = filterOf(flags, ids);
+  const filterFor = flags.yes ? () => filter : await askBeforePurge(queues, filter);
+  const purged = sum(await fromEach(queues, (queue) => queue.admin.purge(queue.ref, filterFor(queue))));
   report(flags, { purged }, () => [`Deleted ${plural(purged, 'dead letter')}`]);
   checkFound(ids, purged);
+}
+
+/** Gives a filter for each queue that matches the letters that were asked about, and no others. */
+async function askBeforePurge(
+  queues: FoundQueue[],
+  filter: DeadFilter,
+): Promise<(queue: FoundQueue) => DeadFilter & { limit: number }> {
+  const countedAt = Date.now();
+  const counted = new Map<FoundQueue, { limit: number; diedBy: Date }>();
+  for (const queue of queues) counted.set(queue, extentOf(await queue.admin.deadGroups(queue.ref, filter)));
+  const count = sum([...counted.values()].map(({ limit }) => limit));
+  const names = queues.map(({ name }) => name).join(', ');
+  if (count > 0) await confirm(`Delete ${plural(count, 'dead letter')} of ${names} for good?`, false);
+  // The letters have grown older while the question was open.
+  const newerThan =
+    filter.newerThan && readValue('--newer-than', filter.newerThan, delay) + Math.max(0, Date.now() - countedAt);
+  return (queue) => ({ ...filter, newerThan, limit: 0, ...counted.get(queue) });
 }
 
 function checkFound(ids: string[], found: number): void {

@@ -1,5 +1,7 @@
+import { fstatSync, writeFileSync } from 'node:fs';
 import { stringifyJson } from '../index.ts';
-import { printable } from '../support/text.ts';
+import { reasonOf } from '../support/errors.ts';
+import { printable, withoutCredentials } from '../support/text.ts';
 
 /** A mistake in how the command was called. It exits with 2. */
 export class UsageError extends Error {}
@@ -8,14 +10,31 @@ export interface JsonFlag {
   json?: boolean;
 }
 
+/** Resolves with the error when standard output cannot be written to any more. */
+export const outputFailed: Promise<Error> = new Promise((resolve) => process.stdout.on('error', resolve));
+
+export function outputError(cause: unknown): Error {
+  return new Error(`Cannot write to standard output: ${reasonOf(cause)}`, { cause });
+}
+
+export function writeOutput(text: string): void {
+  try {
+    // To a file, `process.stdout` takes a write that the disk had room for only a part of as a success.
+    if (fstatSync(1).isFile()) writeFileSync(1, text);
+    else process.stdout.write(text);
+  } catch (error) {
+    throw outputError(error);
+  }
+}
+
 /** Jobs hold other people's text, so nothing reaches the terminal with its control characters. */
 export function say(...lines: string[]): void {
-  for (const line of lines) console.log(printable(line));
+  writeOutput(lines.map((line) => `${printable(line)}\n`).join(''));
 }
 
 /** For what is not the result: progress, questions and errors. */
 export function note(line: string): void {
-  console.error(printable(line));
+  console.error(printable(withoutCredentials(line)));
 }
 
 export function report({ json }: JsonFlag, data: unknown, forPeople: () => string[]): void {

@@ -2,6 +2,8 @@
 import { createRequire } from 'node:module';
 import { Command, InvalidArgumentError, Option } from 'commander';
 import type { DeathCause } from '../index.ts';
+import { withoutCredentials } from '../support/text.ts';
+import { writeOutput } from './output.ts';
 
 function wholeNumber(min: number, max: number = Number.MAX_SAFE_INTEGER): (text: string) => number {
   return (text) => {
@@ -12,6 +14,12 @@ function wholeNumber(min: number, max: number = Number.MAX_SAFE_INTEGER): (text:
   };
 }
 
+/** An empty value is usually a shell variable that was not set, and must not pass for a flag that was left out. */
+function notEmpty(text: string): string {
+  if (text === '') throw new InvalidArgumentError('It is empty.');
+  return text;
+}
+
 const repeated = (value: string, earlier: string[] = []): string[] => [...earlier, value];
 const port = wholeNumber(0, 65_535);
 
@@ -19,11 +27,12 @@ function withApp(command: Command): Command {
   return command.option(
     '-a, --app <file>',
     'a module whose default export is a worker, or several (env: HOLDFAST_APP)',
+    notEmpty,
   );
 }
 
 function withTarget(command: Command): Command {
-  return withApp(command).option('-u, --url <url>', 'a SQLite path or an AMQP URL (env: HOLDFAST_URL)');
+  return withApp(command).option('-u, --url <url>', 'a SQLite path or an AMQP URL (env: HOLDFAST_URL)', notEmpty);
 }
 
 function withJson(command: Command): Command {
@@ -49,12 +58,13 @@ export function createProgram(): Command {
     .description('Runs, inspects and repairs holdfast queues.')
     .version(createRequire(import.meta.url)('holdfast/package.json').version)
     .addHelpText('after', '\nExit codes: 0 done, 1 failed, 2 wrong usage, 130 interrupted.')
+    .configureOutput({ writeOut: writeOutput, outputError: (text, write) => write(withoutCredentials(text)) })
     .exitOverride();
 
   withApp(program.command('run').description('run the app until a signal stops it'))
     .option('--until-empty', 'stop when no job is ready, running or held')
     .option('--port <port>', 'serve /health and /metrics here', port)
-    .option('--host <host>', 'the address for that port', '127.0.0.1')
+    .option('--host <host>', 'the address for that port', notEmpty, '127.0.0.1')
     .action(async (flags) => (await import('./run.ts')).run(flags));
 
   withJson(
@@ -65,7 +75,7 @@ export function createProgram(): Command {
     .option('-q, --queue <name>', "the job's queue; needed with --url", repeated)
     .argument('<job>', "the job's or message's name")
     .argument('[payload]', 'one JSON value')
-    .option('-f, --file <file>', 'JSON Lines: one payload on each line')
+    .option('-f, --file <file>', 'JSON Lines: one payload on each line', notEmpty)
     .option('--from-line <number>', 'skip the lines before this one', wholeNumber(1), 1)
     .option('--check', 'check every payload, and enqueue nothing')
     .option('--delay <duration>', 'hold the jobs for this long, like 5m')

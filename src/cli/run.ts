@@ -2,7 +2,7 @@ import type { Worker } from '../index.ts';
 import { findQueues } from '../sources/sources.ts';
 import { onStopSignal } from '../support/signals.ts';
 import { clearInterval, setInterval, sleep } from '../support/timers.ts';
-import { note, UsageError } from './output.ts';
+import { note, outputError, outputFailed, UsageError } from './output.ts';
 import { serve } from './serve.ts';
 import { loadApp, type TargetFlags } from './target.ts';
 
@@ -19,7 +19,9 @@ export async function run(flags: TargetFlags & { untilEmpty?: boolean; port?: nu
       note(`Serving /health and /metrics at ${await serveHealth(workers, flags.port, flags.host)}`);
     for (const worker of workers) await worker.start();
     note(`Working on ${workers.flatMap(({ queues }) => queues.map(({ name }) => name)).join(', ')}`);
-    await Promise.race(flags.untilEmpty ? [stopAsked, empty(workers)] : [stopAsked]);
+    const endings = [stopAsked, outputFailed, ...(flags.untilEmpty ? [empty(workers)] : [])];
+    const failure = await Promise.race(endings);
+    if (failure) throw outputError(failure);
   } finally {
     await Promise.all(workers.map((worker) => worker.stop()));
     clearInterval(alive);

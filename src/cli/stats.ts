@@ -1,10 +1,14 @@
 import { performance } from 'node:perf_hooks';
 import { sleep } from '../support/timers.ts';
-import { type JsonFlag, report, table } from './output.ts';
+import { type JsonFlag, outputFailed, report, table } from './output.ts';
 import { loadQueues, type TargetFlags } from './target.ts';
 
 export async function stats(flags: TargetFlags & JsonFlag & { watch?: boolean }): Promise<void> {
   const queues = await loadQueues(flags);
+  let watching = flags.watch;
+  void outputFailed.then(() => {
+    watching = false;
+  });
   do {
     const start = performance.now();
     const rows = await Promise.all(
@@ -30,7 +34,7 @@ export async function stats(flags: TargetFlags & JsonFlag & { watch?: boolean })
     );
     // Counting a very long queue takes time that the workers need more.
     if (flags.watch) await sleep(Math.max(1000, (performance.now() - start) * 20));
-  } while (flags.watch);
+  } while (watching);
 }
 
 export async function setPaused(queue: string[], flags: TargetFlags & JsonFlag, paused: boolean): Promise<void> {

@@ -53,12 +53,14 @@ export async function openUrl(flags: TargetFlags, create = false): Promise<Backe
   const url = flags.url ?? process.env.HOLDFAST_URL;
   if (!url) throw new UsageError('Say where the jobs are: --app FILE, or --url with a SQLite path or an AMQP URL');
   let backend: Backend;
-  if (/^amqps?:/.test(url))
-    backend = (await import('../backends/rabbitmq/index.ts')).rabbitmq(url.split(/,(?=amqps?:)/));
+  if (/^\s*amqps?:/i.test(url))
+    backend = (await import('../backends/rabbitmq/index.ts')).rabbitmq(url.split(/,\s*(?=amqps?:)/i));
   else if (/:\/\/|@.*:\d/.test(url))
     throw new UsageError('--url takes a SQLite path, or a URL that starts with amqp:// or amqps://');
-  else if (!create && !existsSync(url)) throw new UsageError(`There is no file ${url}`);
-  else backend = (await import('../backends/sqlite/index.ts')).sqlite(url);
+  else {
+    backend = (await import('../backends/sqlite/index.ts')).sqlite(url);
+    if (!create && !existsSync(url)) throw new UsageError(`There is no file ${url}`);
+  }
   opened.add(backend);
   return backend;
 }

@@ -12,7 +12,7 @@ export interface QueueSpec {
   readonly contentType: string;
 }
 
-/** A packet that has been taken out of a queue or a dead set. It is settled once, in one of three ways. */
+/** A packet that has been taken out of a queue. It is settled once, in one of three ways. */
 export interface Delivery {
   readonly packet: Packet;
   /** Removes the packet. */
@@ -20,6 +20,7 @@ export interface Delivery {
   /**
    * Stores a successor in the same queue, and lets the packet go only once that is durable.
    * After a rejection the delivery is still unsettled. If it has passed to another worker, nothing changes.
+   * The codes `limit`, `invalid-option` and `unsupported` mean that this successor can never be stored.
    */
   replace(successor: Outgoing): Promise<void>;
   /** Puts the packet back as it was. */
@@ -48,6 +49,8 @@ export interface Consumer {
   readonly queue: QueueSpec;
   /** Deliver to one such consumer at a time, across all processes. The others stand by. */
   readonly exclusive: boolean;
+  /** Its jobs have keys, so those that it hands back must come again before any later one. */
+  readonly ordered: boolean;
   /** How many deliveries it wants in hand. This changes with the load, and is 0 while it is paused. */
   readonly window: number;
   /** What to use in place of `window`, other than 0, where the backend lacks `followsWindow`. */
@@ -79,8 +82,21 @@ export interface Counts {
   readonly dead: number;
 }
 
-/** Given a cursor's stored state, says what to store instead and what to publish with it, or nothing. */
-export type CursorStep = (state: string | undefined) => { state: string; packet?: Outgoing } | undefined;
+/**
+ * Given a cursor's stored state, says what to store instead and what to publish with it, or nothing.
+ * An undefined `state` deletes the cursor. It may be called more than once, and only its last result counts.
+ */
+export type CursorStep = (
+  state: string | undefined,
+) => { state: string | undefined; packet?: Outgoing | undefined } | undefined;
+
+/** A dead letter that is being looked at. Each call resolves with false if someone else has taken it meanwhile. */
+export interface DeadEntry {
+  readonly packet: Packet;
+  remove(): Promise<boolean>;
+  /** Stores `job` in the queue, and then removes the dead letter. */
+  redrive(job: Outgoing): Promise<boolean>;
+}
 
 export interface Capabilities {
   /** It honours `Outgoing.unique`. */
@@ -120,8 +136,8 @@ export interface Backend {
 
   /** Like every call that only looks, this creates nothing. */
   counts(queue: string): Promise<Counts>;
-  /** The dead letters present at the call, oldest first, in pages. Those left unsettled stay where they are. */
-  browseDead(queue: string): AsyncIterable<readonly Delivery[]>;
+  /** The dead letters present at the call, oldest first, in pages. Those left alone stay where they are. */
+  browseDead(queue: string): AsyncIterable<readonly DeadEntry[]>;
   hasQueue(queue: string): Promise<boolean>;
   isPaused(queue: string): Promise<boolean>;
   /** Stores the flag, and sees that every consumer hears of it. */
@@ -136,6 +152,8 @@ export interface Backend {
   release?(queue: string, id: string): Promise<boolean>;
   /** Runs `step` on a named durable cursor, and applies its result. All of it is atomic across processes. */
   advance?(queue: QueueSpec, cursor: string, step: CursorStep): Promise<void>;
+  /** The names of a queue's cursors. A backend that has `advance` has this too. */
+  cursorNames?(queue: string): Promise<string[]>;
   /** The states of a queue's cursors. */
   listCursors?(queue: string): Promise<string[]>;
   /** `publish`, as part of the application's own open transaction. */

@@ -26,6 +26,11 @@ export interface Outgoing extends Packet {
   /** `dead` goes to the queue's dead set. A `deferral` is held like any other, but may be rounded differently. */
   readonly kind?: 'dead' | 'deferral' | undefined;
   /**
+   * `dueAt` is a date that somebody chose. Otherwise the packet is held for a span of time, from now until `dueAt`,
+   * and that span must not grow if the system's clock is set back.
+   */
+  readonly dueAtIsDate?: boolean | undefined;
+  /**
    * Needs the `unique` capability. While a packet with this key is ready, held or running, the new one is not stored.
    * With `replace` it is stored, and the older one is removed unless it is running.
    */

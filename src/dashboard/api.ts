@@ -1,5 +1,5 @@
 import { type DeadFilter, HoldfastError } from '../index.ts';
-import { type FoundQueue, findQueues, type Source } from '../sources/sources.ts';
+import { extentOf, type FoundQueue, findQueues, type Source } from '../sources/sources.ts';
 import { within } from '../support/async.ts';
 import { codeOf, reasonOf } from '../support/errors.ts';
 import { Cache } from './cache.ts';
@@ -7,18 +7,20 @@ import { present } from './present.ts';
 import { PAGE_SIZE, type QueueView, type Reads, type ScheduleView, type Write } from './views.ts';
 
 const COUNT_TIMEOUT = 5000;
+const MAX_GROUPS = 20;
 
 export interface Api {
   reads: { [Name in keyof Reads]: (params: URLSearchParams) => Promise<Reads[Name]> };
   writes: Record<Write, (params: URLSearchParams) => Promise<unknown>>;
 }
 
-function filterOf(params: URLSearchParams): DeadFilter {
+function filterOf(params: URLSearchParams): DeadFilter & { limit?: number } {
   const [name, cause, reason] = ['name', 'cause', 'reason'].map((key) => params.get(key) ?? undefined);
   const diedBy = params.has('diedBy') ? new Date(Number(params.get('diedBy'))) : undefined;
   return {
     name,
     diedBy,
+    limit: params.has('limit') ? Number(params.get('limit')) : undefined,
     cause: cause as DeadFilter['cause'],
     reason,
     ids: params.has('id') ? params.getAll('id') : undefined,
@@ -94,7 +96,9 @@ export function createApi(sources: readonly Source[], hidden: ReadonlySet<string
       async groups(params) {
         const queue = await queueIn(params);
         const groups = await cache.get(`groups ${keyOf(queue)}`, () => queue.admin.deadGroups(queue.ref));
-        return groups.map((group) => ({ ...group, lastDiedAt: +group.lastDiedAt }));
+        const { limit: total, diedBy } = extentOf(groups);
+        const largest = groups.slice(0, MAX_GROUPS).map((group) => ({ ...group, lastDiedAt: +group.lastDiedAt }));
+        return { largest, total, lastDiedAt: +diedBy };
       },
       async dead(params) {
         const { admin, ref } = await queueIn(params);

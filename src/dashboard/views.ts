@@ -68,7 +68,8 @@ interface Upcoming {
 
 export interface Reads {
   overview: Overview;
-  groups: GroupView[];
+  /** `total` and `lastDiedAt` cover all the groups, of which only the largest are sent. */
+  groups: { largest: GroupView[]; total: number; lastDiedAt: number };
   dead: DeadView[];
   upcoming: Upcoming;
 }

@@ -1,6 +1,6 @@
-import { Cron } from 'croner';
 import { HoldfastError, reasonOf, show } from '../support/errors.ts';
 import * as opt from '../support/options.ts';
+import { checkCron, nextTick, timezoneRule } from './cron.ts';
 import { type Definition, definitionRule } from './definition.ts';
 
 export interface ScheduleOptions {
@@ -29,20 +29,25 @@ export interface ScheduleInfo {
   readonly job: string;
   readonly cron: string;
   readonly timezone: string;
-  /** In the past if no worker runs this schedule any more. */
+  /** In the past if no worker ran the schedule at that time. */
   readonly nextAt: Date;
 }
 
 /** What is stored in a schedule's cursor, as JSON. */
-export type ScheduleState = Omit<ScheduleInfo, 'nextAt'> & { readonly next: number };
+export interface ScheduleState extends Omit<ScheduleInfo, 'nextAt'> {
+  /** The next tick. JSON makes `null` of a schedule that has none left. */
+  readonly next: number | null;
+  /** The last tick that gave a job. */
+  readonly last?: number | undefined;
+  /** Whether the worker that stored this also takes jobs from the queue. */
+  readonly handled?: boolean;
+  /** Until then, workers that have another expression under this name leave it alone. */
+  readonly leaseUntil?: number | undefined;
+}
 
-const timezoneRule = opt.matching<string>("an IANA time zone, such as 'Europe/Berlin'", (timeZone) => {
-  try {
-    return typeof timeZone === 'string' && Boolean(new Intl.DateTimeFormat('en', { timeZone }));
-  } catch {
-    return false;
-  }
-});
+export function defaultName(job: string, cron: string, timezone: string): string {
+  return `${job} ${cron} ${timezone}`;
+}
 
 /** Enqueues `job` on each tick of a cron expression: five fields, or six with seconds first. */
 export function schedule<Input>(
@@ -53,14 +58,11 @@ export function schedule<Input>(
 ): Schedule {
   const where = `schedule(${opt.readValue('schedule: the job', job, definitionRule).name})`;
   const read = opt.readOptions(where, options, { timezone: timezoneRule, name: opt.label, catchUp: opt.flag });
-  const { timezone = 'UTC', name = `${job.name} ${cron} ${timezone}`, catchUp = true } = read;
+  const { timezone = 'UTC', name = defaultName(job.name, cron, timezone), catchUp = true } = read;
   opt.readValue(`${where}: the cron expression`, cron, opt.text);
   try {
-    // croner would take this for a single date.
-    if (cron.includes(':')) throw new Error('it looks like a time. For a single run, enqueue with runAt');
-    const ticks = new Cron(cron, { timezone });
-    if (!ticks.nextRun()) throw new Error('it never comes due');
-    const nextAfter = (time: number): number => ticks.nextRun(new Date(time))?.getTime() ?? Infinity;
+    checkCron(cron, timezone);
+    const nextAfter = (time: number): number => nextTick(cron, timezone, time);
     return { name, definition: job, payload, cron, timezone, catchUp, nextAfter };
   } catch (cause) {
     throw new HoldfastError(

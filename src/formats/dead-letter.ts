@@ -4,7 +4,7 @@ import type { Definition } from '../definitions/definition.ts';
 import type { Limits } from '../definitions/limits.ts';
 import { cut, printable } from '../support/text.ts';
 import { readCount } from './message.ts';
-import { type JobInfo, summarize } from './summary.ts';
+import { type JobInfo, readAny, summarize } from './summary.ts';
 
 export const DEATH_CAUSES = ['fatal', 'exhausted', 'no-handler', 'decode', 'crashed', 'unknown'] as const;
 
@@ -19,6 +19,7 @@ export interface Death {
   readonly stack: string | undefined;
   /** The attempt on which it died. */
   readonly attempt: number;
+  /** If another program wrote the letter without this, it is the time of the enqueue, or 1970 if that is unknown too. */
   readonly diedAt: Date;
 }
 
@@ -30,7 +31,7 @@ const ATTEMPTS = 'x-attempts';
 const CAUSE = 'x-holdfast-cause';
 const DIED_AT = 'x-holdfast-died-at';
 const STACK = 'x-holdfast-stack';
-const DEATH_HEADERS = [REASON, QUEUE, ATTEMPTS, CAUSE, DIED_AT, STACK];
+export const DEATH_HEADERS: readonly string[] = [REASON, QUEUE, ATTEMPTS, CAUSE, DIED_AT, STACK];
 
 function oneLine(text: string, max: number): string {
   return cut(printable(cut(text, max)), max).trim();
@@ -49,13 +50,18 @@ export function writeDeath(packet: Outgoing, queue: string, death: Death): Outgo
   return { ...packet, headers, dueAt: death.diedAt.getTime() };
 }
 
-export function readDeath({ headers, enqueuedAt }: Packet): Death {
+export function hasTimeOfDeath({ headers }: Packet): boolean {
+  return readCount(headers[DIED_AT]) !== undefined;
+}
+
+export function readDeath(packet: Packet): Death {
+  const { headers } = packet;
   return {
     cause: DEATH_CAUSES.find((cause) => cause === headers[CAUSE]) ?? 'unknown',
     reason: headers[REASON] ?? 'no reason was recorded',
     stack: headers[STACK]?.replaceAll('\\n', '\n'),
     attempt: readCount(headers[ATTEMPTS]) ?? 1,
-    diedAt: new Date(readCount(headers[DIED_AT]) ?? enqueuedAt),
+    diedAt: new Date(readCount(headers[DIED_AT]) ?? readAny(packet, undefined).reading.enqueuedAt),
   };
 }
 
@@ -69,6 +75,8 @@ export function readDeadLetter(
   definition: Definition | undefined,
   limits?: Limits,
 ): DeadLetter {
-  const info = summarize({ ...packet, headers: withoutDeath(packet.headers) }, queue, definition, limits);
-  return { ...info, ...readDeath(packet) };
+  const death = readDeath(packet);
+  const enqueuedAt = packet.enqueuedAt || death.diedAt.getTime();
+  const info = summarize({ ...packet, enqueuedAt, headers: withoutDeath(packet.headers) }, queue, definition, limits);
+  return { ...info, ...death };
 }

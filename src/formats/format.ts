@@ -18,6 +18,8 @@ export interface Reading extends Counters {
   readonly name: string;
   readonly enqueuedAt: number;
   readonly correlationId: string | undefined;
+  /** Its first deferral came from `producer.defer`, which the envelope's count leaves out. */
+  readonly enqueuedDeferred?: boolean;
   /** The payload, where reading the rest meant decoding it too. */
   readonly payload?: unknown;
 }
@@ -32,6 +34,7 @@ export interface Draft {
   readonly deferrals: number;
   readonly enqueuedAt: number;
   readonly dueAt: number;
+  readonly dueAtIsDate: boolean;
   readonly unique: Outgoing['unique'];
 }
 

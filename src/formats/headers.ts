@@ -1,5 +1,7 @@
 import type { Headers } from '../contract/index.ts';
 import { HoldfastError, show } from '../support/errors.ts';
+import { DEATH_HEADERS } from './dead-letter.ts';
+import { RETRY_COUNT_HEADER } from './message.ts';
 
 // The strictest backend sets the rule for all: ZeroMQ's header frame escapes nothing, and AMQP caps a name's length.
 const NAME = /^[!-9;-~]{1,255}$/;
@@ -14,7 +16,19 @@ export function headerBytes(headers: Headers): number {
   return size;
 }
 
-/** Checks headers that a user wrote, and lower-cases their names. A value may be a credential, so none is shown. */
+/** Whether holdfast keeps a job's counters or the story of its death in this header. */
+function isOwn(name: string): boolean {
+  return name.startsWith('x-holdfast-') || name === RETRY_COUNT_HEADER || DEATH_HEADERS.includes(name);
+}
+
+export function ownHeaders(headers: Headers): Headers {
+  return Object.fromEntries(Object.entries(headers).filter(([name]) => isOwn(name)));
+}
+
+/**
+ * Checks headers that a user wrote, and lower-cases their names. A value may be a credential, so none is shown.
+ * holdfast's own are left out, so that a job which is given another's `ctx.headers` starts afresh.
+ */
 export function readHeaders(given: Readonly<Record<string, unknown>>, limit: number): Headers {
   const entries = Object.entries(given).map(([name, value]) => {
     if (!NAME.test(name)) {
@@ -25,9 +39,9 @@ export function readHeaders(given: Readonly<Record<string, unknown>>, limit: num
       const rule = 'must be a string with no line break and no space at either end';
       throw new HoldfastError('invalid-option', `The header ${name} ${rule}`);
     }
-    return [name.toLowerCase(), value];
+    return [name.toLowerCase(), value] as const;
   });
-  const headers: Headers = Object.fromEntries(entries);
+  const headers: Headers = Object.fromEntries(entries.filter(([name]) => !isOwn(name)));
   const size = headerBytes(headers);
   if (size <= limit) return headers;
   throw new HoldfastError('limit', `The headers take ${size} bytes, over the limit of ${limit} (limits.headerBytes)`);

@@ -16,11 +16,13 @@ export function readCount(value: string | undefined): number | undefined {
 
 /** A message: the bare payload, with its counters in headers. */
 export const message: Format = {
-  write({ name }, { id, payload: body, headers, correlationId, priority, deferrals, enqueuedAt, dueAt, unique }) {
+  write({ name }, draft) {
+    const { id, payload: body, correlationId, priority, deferrals, enqueuedAt, dueAt, dueAtIsDate, unique } = draft;
+    let { headers } = draft;
     if (correlationId !== undefined) headers = { ...headers, [CORRELATION_ID]: correlationId };
     if (deferrals > 0) headers = { ...headers, [DEFERRALS]: `${deferrals}` };
     const kind = deferrals > 0 ? 'deferral' : undefined;
-    return { id, name, body, headers, priority, enqueuedAt, dueAt, kind, unique, counters: undefined };
+    return { id, name, body, headers, priority, enqueuedAt, dueAt, dueAtIsDate, kind, unique, counters: undefined };
   },
 
   read({ id, name, headers, priority, enqueuedAt }) {

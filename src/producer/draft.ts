@@ -70,11 +70,20 @@ export function readTerms(
     dueAt = now + opt.required('debounce.wait', debounce.wait);
   }
   const headers = options.headers ? readHeaders(options.headers, limits.headerBytes) : NO_HEADERS;
-  return { headers, correlationId, priority, deferrals: 0, enqueuedAt: now, dueAt, unique };
+  return {
+    headers,
+    correlationId,
+    priority,
+    deferrals: 0,
+    enqueuedAt: now,
+    dueAt,
+    dueAtIsDate: runAt !== undefined,
+    unique,
+  };
 }
 
 export function createPacket(definition: Definition, payload: Body, terms: Terms, id: string = randomUUID()): Outgoing {
-  const { headers, correlationId, priority, deferrals, enqueuedAt, dueAt, unique } = terms;
-  const draft = { id, payload, headers, correlationId, priority, deferrals, enqueuedAt, dueAt, unique };
+  const { headers, correlationId, priority, deferrals, enqueuedAt, dueAt, dueAtIsDate, unique } = terms;
+  const draft = { id, payload, headers, correlationId, priority, deferrals, enqueuedAt, dueAt, dueAtIsDate, unique };
   return formats[definition.kind].write(definition, draft);
 }

@@ -8,6 +8,7 @@ import { abortable, andThen, ignore, type MaybePromise } from '../support/async.
 import { systemClock } from '../support/clock.ts';
 import { HoldfastError, reasonOf } from '../support/errors.ts';
 import * as opt from '../support/options.ts';
+import { BulkBudget } from './bulk-budget.ts';
 import { createPacket, enqueueManyRules, enqueueRules, readTerms, sendRules, type Terms } from './draft.ts';
 import type { Producer, ProducerLimits, ProducerMiddleware, ProducerOptions } from './types.ts';
 
@@ -128,12 +129,15 @@ export function createProducer<QueueName extends string = string>(
 
     async enqueueMany(definition, iterable, options) {
       const given = opt.readOptions('enqueueMany', options, enqueueManyRules);
-      const payloads = Array.from(opt.readValue('enqueueMany: payloads', iterable, payloadsRule));
+      const budget = new BulkBudget();
+      const payloads = Array.from(opt.readValue('enqueueMany: payloads', iterable, payloadsRule), budget.countJob);
       return await prepare(definition, payloads, given, async (terms) => {
         const packets: Outgoing[] = [];
         for (const payload of payloads) {
-          const body = encode(definition, payload, packets.length);
-          packets.push(createPacket(definition, body instanceof Promise ? await body : body, terms));
+          const encoding = encode(definition, payload, packets.length);
+          const body = encoding instanceof Promise ? await encoding : encoding;
+          budget.countBody(body);
+          packets.push(createPacket(definition, body, terms));
         }
         if (packets.length > 0) await publish(definition, packets, given.signal);
         return packets.map((packet) => packet.id);

@@ -1,5 +1,13 @@
 // What the command and the dashboard look at.
-import { type Admin, type Backend, createAdmin, type Definition, type QueueRef, type Schedule } from '../index.ts';
+import {
+  type Admin,
+  type Backend,
+  createAdmin,
+  type DeadGroup,
+  type Definition,
+  type QueueRef,
+  type Schedule,
+} from '../index.ts';
 
 /** A worker, or a backend with the queues to show. Without `queues`, the backend is asked, which RabbitMQ cannot be. */
 export interface Source {
@@ -31,7 +39,10 @@ export async function findQueues(sources: readonly Source[]): Promise<FoundQueue
   );
   for (const { backend, queues, definitions = [], schedules = [] } of sources) {
     const admin = createAdmin({ backend });
-    for (const given of [...schedules.map(({ definition }) => definition), ...(queues ?? (await admin.queues()))]) {
+    for (const given of [
+      ...new Set(schedules.map(({ definition }) => definition)),
+      ...(queues ?? (await admin.queues())),
+    ]) {
       const name = nameOf(given);
       const ref = definitions.find((definition) => definition.kind === 'message' && definition.name === name) ?? given;
       const own = scheduled.filter((one) => one.backend === backend && one.schedule.definition.queue.name === name);
@@ -45,4 +56,12 @@ export async function findQueues(sources: readonly Source[]): Promise<FoundQueue
     }
   }
   return [...found.values()];
+}
+
+/** As options of `redrive` or `purge`, these keep it to the dead letters that were counted in these groups. */
+export function extentOf(groups: readonly DeadGroup[]): { limit: number; diedBy: Date } {
+  return {
+    limit: groups.reduce((sum, { count }) => sum + count, 0),
+    diedBy: new Date(groups.reduce((latest, { lastDiedAt }) => Math.max(latest, +lastDiedAt), -1)),
+  };
 }

@@ -9,14 +9,12 @@ export interface Clock {
   at(time: number, wake: () => void): () => void;
 }
 
-// Timers run on a monotonic clock, overflow at 2^31 ms and may fire a little early, so each one looks again.
-const LONGEST_SLEEP = 60_000;
-
-function clockOf(now: () => number): Clock {
+/** A timer may fire a little early and knows nothing of `now`, so it looks again after each sleep. */
+function clockOf(now: () => number, longestSleep: number): Clock {
   return {
     now,
     at(time, wake) {
-      const sleep = (): NodeJS.Timeout => setTimeout(look, Math.max(0, Math.min(time - now(), LONGEST_SLEEP)));
+      const sleep = (): NodeJS.Timeout => setTimeout(look, Math.max(0, Math.min(time - now(), longestSleep)));
       const look = (): void => {
         if (now() >= time) wake();
         else timer = sleep();
@@ -27,10 +25,16 @@ function clockOf(now: () => number): Clock {
   };
 }
 
-export const systemClock: Clock = clockOf(() => Date.now());
+/** For dates. It notices within a second that the system's time has been set forward. */
+export const systemClock: Clock = clockOf(() => Date.now(), 1000);
 
-/** For deadlines, which must not move when the system's time is set. */
-export const monotonicClock: Clock = clockOf(() => performance.now());
+/** For spans of time, which must not move when the system's time is set. */
+export const monotonicClock: Clock = clockOf(() => performance.now(), 2 ** 31 - 1);
+
+/** The clock for spans of time, given the one for dates. A test's own clock serves for both. */
+export function steadyClockFor(clock: Clock): Clock {
+  return clock === systemClock ? monotonicClock : clock;
+}
 
 /** One timer that serves many deadlines, by waking at the earliest that it was given. */
 export class Alarm {

@@ -1,4 +1,5 @@
 import { inspect, types } from 'node:util';
+import { withoutCredentials } from './text.ts';
 
 export type ErrorCode =
   /** An option or argument is unknown or out of range. */
@@ -54,33 +55,65 @@ export function codeOf(error: unknown): unknown {
 
 /** A short rendering of any value, for an error message. */
 export function show(value: unknown): string {
-  return inspect(value, { depth: 1, breakLength: Infinity, maxStringLength: 80, maxArrayLength: 5 });
+  // Before the text is cut, which could take off the @ that credentials are known by.
+  const shown = typeof value === 'string' ? withoutCredentials(value) : value;
+  return withoutCredentials(
+    inspect(shown, { depth: 1, breakLength: Infinity, maxStringLength: 80, maxArrayLength: 5 }),
+  );
+}
+
+function isError(thrown: unknown): thrown is Error {
+  return thrown instanceof Error || types.isNativeError(thrown);
 }
 
 /** The readable reason in whatever was thrown. Never throws itself. */
 export function reasonOf(thrown: unknown): string {
   try {
     if (typeof thrown === 'string') return thrown;
-    if (thrown instanceof Error || types.isNativeError(thrown)) return String(thrown.message || thrown.name);
+    if (isError(thrown)) return String(thrown.message || thrown.name);
     return `threw ${show(thrown)}`;
   } catch {
     return 'threw a value that cannot be shown';
   }
 }
 
-/** Adds what caused an error, without which one like "fetch failed" says nothing. */
-export function fullReasonOf(thrown: unknown): string {
-  const reason = reasonOf(thrown);
-  const cause = types.isNativeError(thrown) && Object.getOwnPropertyDescriptor(thrown, 'cause')?.value;
-  return cause && !reason.includes(reasonOf(cause)) ? `${reason}: ${reasonOf(cause)}` : reason;
+/** How many causes deep, and how many errors of an AggregateError, are told. */
+const MAX_CAUSES = 4;
+const MAX_AGGREGATED = 3;
+
+/** What lies behind an error: the errors that it gathers, and its cause. Never throws itself. */
+function innerErrorsOf(thrown: unknown): unknown[] {
+  try {
+    if (!isError(thrown)) return [];
+    const { errors, cause, error, suppressed } = thrown as Error & Record<string, unknown>;
+    // Some libraries, such as verror, make `cause` a method.
+    const inner = [typeof cause === 'function' ? cause.call(thrown) : cause];
+    if (thrown.name === 'SuppressedError') inner.push(suppressed, error);
+    // Validation errors have `errors` too, which are no errors and may quote the user's data.
+    const gathered = Array.isArray(errors) && thrown.name.endsWith('AggregateError') ? errors : [];
+    return [...gathered, ...inner].filter((one) => one !== undefined && one !== null && one !== thrown);
+  } catch {
+    return [];
+  }
 }
 
-/** The stack of a thrown error, followed by those of its first causes. Never throws itself. */
-export function stackOf(thrown: unknown, causes = 3): string | undefined {
+/** Adds what lies behind an error, without which one like "fetch failed" or "AggregateError" says nothing. */
+export function fullReasonOf(thrown: unknown, depth: number = MAX_CAUSES): string {
+  const reason = reasonOf(thrown);
+  const inner = depth > 0 ? innerErrorsOf(thrown) : [];
+  const told = inner.slice(0, MAX_AGGREGATED).map((one) => fullReasonOf(one, depth - 1));
+  const added = [...new Set(told)].filter((text) => !reason.includes(text));
+  if (added.length === 0) return reason;
+  const more = inner.length > told.length ? ` (and ${inner.length - told.length} more)` : '';
+  return `${reason}: ${added.join('; ')}${more}`;
+}
+
+/** The stack of a thrown error, followed by those of the errors behind it. Never throws itself. */
+export function stackOf(thrown: unknown, depth: number = MAX_CAUSES): string | undefined {
   try {
-    if (!types.isNativeError(thrown)) return undefined;
-    const cause = causes > 0 ? stackOf(thrown.cause, causes - 1) : undefined;
-    return cause === undefined ? String(thrown.stack) : `${thrown.stack}\nCaused by: ${cause}`;
+    if (!isError(thrown)) return undefined;
+    const inner = depth > 0 ? innerErrorsOf(thrown).slice(0, MAX_AGGREGATED) : [];
+    return [String(thrown.stack), ...inner.flatMap((one) => stackOf(one, depth - 1) ?? [])].join('\nCaused by: ');
   } catch {
     return undefined;
   }

@@ -109,7 +109,15 @@ export const MAX_DELAY: number = 3650 * 86_400_000;
 function span(min: number, max: number, range: string): Rule<number> {
   return {
     accepts: `a duration ${range}: a number of milliseconds or a string with a unit, like '30s'`,
-    read(value) {
+    read(value, name) {
+      // `ms` ignores case, and would make minutes of what many write for months.
+      if (typeof value === 'string' && /^[\d. ]+(M|mo|mos|months?)$/.test(value)) {
+        const ways = "Write minutes like '6m', and months as days, like '180d'";
+        throw new HoldfastError(
+          'invalid-option',
+          `${name} is ${show(value)}, but a month has no fixed length. ${ways}`,
+        );
+      }
       const hasUnit = typeof value === 'string' && /[a-z]$/i.test(value);
       const millis = hasUnit ? ms(value as StringValue) : value;
       return typeof millis === 'number' && millis >= min && millis <= max ? Math.ceil(millis) : undefined;

@@ -9,3 +9,12 @@ export function printable(text: string): string {
     char === '\n' ? '\\n' : `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`,
   );
 }
+
+/** Takes the user and password out of every URL in a text, even if the password has characters that a URL may not. */
+export function withoutCredentials(text: string): string {
+  return text.replace(/\S+/g, (word) => {
+    const [start, end] = [word.indexOf('://') + 3, word.lastIndexOf('@')];
+    const hasPassword = start >= 3 && word.slice(start, Math.max(start, end)).includes(':');
+    return hasPassword ? `${word.slice(0, start)}***${word.slice(end)}` : word;
+  });
+}

@@ -1,6 +1,7 @@
 import type { Delivery, Outgoing } from '../contract/index.ts';
 import type { Queue } from '../definitions/queue.ts';
 import { type DeadLetter, type DeathCause, readDeadLetter, writeDeath } from '../formats/dead-letter.ts';
+import { countersOf } from '../formats/envelope.ts';
 import type { Reading } from '../formats/format.ts';
 import { message } from '../formats/message.ts';
 import { abortable, within } from '../support/async.ts';
@@ -15,6 +16,8 @@ const HOOK_TIMEOUT = 10_000;
 /** What is known of a delivery that is about to become a dead letter. */
 export interface Dying {
   readonly delivery: Delivery;
+  /** What to keep, if that is not the delivery's packet as it is. */
+  readonly packet?: Outgoing | undefined;
   readonly reading?: Reading | undefined;
   readonly handler?: Handler | undefined;
 }
@@ -50,15 +53,15 @@ export class Burial {
 
     const destination = handler && destinationOf(handler, 'deadLetter', backend);
     const kept = handler?.deadLetter !== 'drop';
+    const keepHere = (): Promise<boolean> => this.#settler.replace(delivery, { ...packet, kind: 'dead' });
+    let stored: Promise<boolean> | boolean = true;
     if (!kept) delivery.finish();
-    else if (destination) {
-      if (!(await this.#settler.forward(delivery, packet, destination))) return;
-    } else if (!(await this.#settler.replace(delivery, { ...packet, kind: 'dead' }))) return;
-    reporter.dead(letter, verdict.duration, verdict.error, kept);
+    else if (!destination) stored = keepHere();
+    else stored = this.#settler.forward(delivery, packet, destination, keepHere);
+    if (await stored) reporter.dead(letter, verdict.duration, verdict.error, kept);
   }
 
-  #write({ delivery, reading }: Dying, { cause, reason, error }: Verdict): Outgoing {
-    let packet: Outgoing = delivery.packet;
+  #write({ delivery, reading, packet = delivery.packet }: Dying, { cause, reason, error }: Verdict): Outgoing {
     // A message that used up its attempts shows the last one in its retry count too, as its format has it.
     if (reading && cause === 'exhausted' && this.#queue.format === 'message') {
       packet = message.copy(packet, reading, { ...reading, attempt: reading.attempt + 1 }, packet.dueAt);
@@ -66,7 +69,7 @@ export class Burial {
     const { id, name } = reading ?? packet;
     const diedAt = new Date(this.#setup.clock.now());
     const death = { cause, reason, stack: stackOf(error), attempt: reading?.attempt ?? 1, diedAt };
-    return writeDeath({ ...packet, id, name }, this.#queue.name, death);
+    return writeDeath({ ...packet, id, name, counters: reading && countersOf(reading) }, this.#queue.name, death);
   }
 
   async #runHook(letter: DeadLetter): Promise<void> {

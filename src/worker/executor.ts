@@ -1,6 +1,6 @@
 // What happens to a delivery, from top to bottom: it is read, it runs, and it is settled by its outcome.
 // When it runs is up to the lane. On every path, a successor is durable before the original is let go.
-import type { Answer, Delivery } from '../contract/index.ts';
+import type { Answer, Delivery, Outgoing } from '../contract/index.ts';
 import type { Queue } from '../definitions/queue.ts';
 import { DEFAULT_RETRY, retryRule } from '../definitions/retry.ts';
 import { validate } from '../definitions/schema.ts';
@@ -11,6 +11,7 @@ import { formats } from '../formats/index.ts';
 import { encodePayload } from '../formats/payload.ts';
 import { readAny } from '../formats/summary.ts';
 import { abortable, within } from '../support/async.ts';
+import { inCleanContext } from '../support/clean-context.ts';
 import { reasonOf } from '../support/errors.ts';
 import { matching, readValue } from '../support/options.ts';
 import { cut } from '../support/text.ts';
@@ -118,17 +119,23 @@ export class Executor {
     const { reporter, middleware } = this.#setup;
     if (task.batch) for (const member of task.batch) reporter.started(member);
     else reporter.started(task);
-    invoke(task, middleware, ended);
+    inCleanContext(() => invoke(task, middleware, ended));
   }
 
   settle(task: Task, duration: number): void {
-    const { delivery, outcome } = task;
+    if (task.outcome || task.delivery.answer) inCleanContext(() => this.#settleOutcome(task, duration));
+    else {
+      task.delivery.finish();
+      this.#setup.reporter.done(task, duration);
+    }
+  }
+
+  #settleOutcome(task: Task, duration: number): void {
+    const { delivery } = task;
+    const outcome = task.outcome as Outcome;
     const { reporter } = this.#setup;
     if (delivery.answer) this.#settler.track(this.#answer(task, duration, delivery.answer));
-    else if (!outcome) {
-      delivery.finish();
-      reporter.done(task, duration);
-    } else if (outcome.kind === 'drop') {
+    else if (outcome.kind === 'drop') {
       delivery.finish();
       reporter.dropped(task, duration, outcome.reason);
     } else if (outcome.kind === 'defer') this.#settler.track(this.#defer(task, duration, outcome));
@@ -139,10 +146,11 @@ export class Executor {
   }
 
   /** Holds a task that a rate limit or a rest keeps from starting. No counter changes. */
-  postpone(task: Task, dueAt: number): void {
+  postpone(task: Task, delay: number): void {
     const { delivery } = task;
+    const dueAt = this.#setup.clock.now() + delay;
     if (this.dropIfExpired(task, dueAt)) return;
-    this.#settler.track(this.#settler.replace(delivery, { ...delivery.packet, dueAt }));
+    this.#settler.track(this.#hold(task, { ...delivery.packet, dueAt }));
   }
 
   /** Gives up a delivery that keeps killing its process, and runs none of the application's code on it. */
@@ -172,15 +180,23 @@ export class Executor {
       reporter.problem(`The outRetry transform of ${reading.name} failed, so the copy is not edited`, error);
       copy = throughRetrySlot(task, copy, backend, Infinity, false);
     }
-    if (await this.#settler.replace(delivery, copy))
-      reporter.retried(task, duration, outcome.reason, outcome.error, delay);
+    if (await this.#hold(task, copy, duration)) reporter.retried(task, duration, outcome.reason, outcome.error, delay);
   }
 
   async #defer(task: Task, duration: number, { delay, reason }: Outcome & { kind: 'defer' }): Promise<void> {
     const { delivery, reading } = task;
     const next = { ...reading, deferrals: reading.deferrals + 1, priority: this.#queue.maxPriority };
     const copy = this.#format.copy(delivery.packet, reading, next, this.#setup.clock.now() + delay);
-    if (await this.#settler.replace(delivery, copy)) this.#setup.reporter.deferred(task, duration, reason, delay);
+    if (await this.#hold(task, copy, duration)) this.#setup.reporter.deferred(task, duration, reason, delay);
+  }
+
+  /** Resolves with whether the copy was stored. One that can never be stored makes its job a dead letter. */
+  #hold(task: Task, copy: Outgoing, duration = 0): Promise<boolean> {
+    return this.#settler.replace(task.delivery, copy, (refusal) => {
+      const reason = `it cannot be held: ${reasonOf(refusal)}${task.outcome ? ` (after: ${task.outcome.reason})` : ''}`;
+      const error = task.outcome?.kind === 'retry' ? task.outcome.error : undefined;
+      this.#bury(task, 'fatal', reason, error, duration);
+    });
   }
 
   /** A request gets one attempt: its sender is waiting, and decides whether to ask again. */
@@ -199,12 +215,20 @@ export class Executor {
 
   #forward(delivery: Delivery): undefined {
     const { packet, dead, destination } = readMark(delivery.packet, this.#handlers, this.#setup.backend);
-    if (destination) this.#settler.track(this.#settler.forward(delivery, packet, destination));
-    else this.#settler.track(this.#settler.replace(delivery, dead ? { ...packet, kind: 'dead' } : packet));
+    const keepHere = (): Promise<boolean> =>
+      this.#settler.replace(delivery, dead ? { ...packet, kind: 'dead' } : packet);
+    const refused = (refusal: unknown): unknown => {
+      if (dead) return keepHere();
+      const { reading } = readAny(packet, destination?.handler.definition);
+      const dying = { delivery, packet, reading, handler: destination?.handler };
+      return this.#bury(dying, 'fatal', `it cannot be sent to ${destination?.queue.name}: ${reasonOf(refusal)}`);
+    };
+    if (destination) this.#settler.track(this.#settler.forward(delivery, packet, destination, refused));
+    else this.#settler.track(keepHere());
   }
 
   #bury(dying: Dying, cause: DeathCause, reason: string, error?: unknown, duration = 0): undefined {
     dying.delivery.answer?.({ error: cut(reason, 1000) });
-    this.#settler.track(this.#burial.bury(dying, { cause, reason, error, duration }));
+    this.#settler.track(inCleanContext(() => this.#burial.bury(dying, { cause, reason, error, duration })));
   }
 }

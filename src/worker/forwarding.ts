@@ -3,8 +3,10 @@
 import { type Backend, bytesOf, type Outgoing, type Packet, type QueueSpec, without } from '../contract/index.ts';
 import { type QueueRef, queueOf } from '../definitions/definition.ts';
 import { UNLIMITED } from '../definitions/limits.ts';
-import { readHeaders } from '../formats/headers.ts';
+import { countersOf, withQueue } from '../formats/envelope.ts';
+import { ownHeaders, readHeaders } from '../formats/headers.ts';
 import { formats } from '../formats/index.ts';
+import { readAny } from '../formats/summary.ts';
 import { HoldfastError, reasonOf } from '../support/errors.ts';
 import { label, readValue, record } from '../support/options.ts';
 import type { Handler } from './handler.ts';
@@ -38,6 +40,17 @@ export function destinationOf(
 export function markFor({ slot, handler, queue }: Destination, packet: Outgoing): Outgoing {
   const mark = new URLSearchParams({ slot, handler: handler.definition.name, queue: queue.name });
   return { ...packet, headers: { ...packet.headers, [FORWARD]: mark.toString() } };
+}
+
+/** The packet as its destination is to get it: ready now, and a job with that queue's name in its envelope. */
+export function addressedTo({ backend, queue }: Destination, packet: Outgoing): Outgoing {
+  const priority = Math.min(packet.priority, queue.maxPriority);
+  const ready = { ...packet, priority, dueAt: backend.clock?.now() ?? Date.now() };
+  if (queue.format === 'message') return { ...ready, name: queue.name };
+  const { format, reading } = readAny(packet, undefined);
+  return format === formats.job
+    ? { ...ready, body: withQueue(packet.body, queue.name), counters: countersOf(reading) }
+    : ready;
 }
 
 export function isMarked(packet: Packet): boolean {
@@ -77,19 +90,21 @@ export function throughRetrySlot(
   if (transform && handler.outRetry?.transform) {
     const draft = { name, headers: { ...copy.headers } };
     const { id, attempt } = reading;
-    const { headers, body } = delivery.packet;
+    const { packet } = delivery;
     const retried = {
       id,
       name: reading.name,
       queue: queue.name,
       attempt,
-      headers: { ...headers },
-      body: Buffer.from(bytesOf(body)),
+      headers: { ...packet.headers },
+      body: Buffer.from(bytesOf(packet.body)),
     };
     const edited = handler.outRetry.transform(draft, retried);
     const result = typeof edited === 'object' && edited !== null ? edited : draft;
     name = readValue("The copy's name", result.name, label);
-    copy = { ...copy, headers: readHeaders(readValue("The copy's headers", result.headers, record), headerBytes) };
+    const headers = readHeaders(readValue("The copy's headers", result.headers, record), headerBytes);
+    // The counters are not the transform's to change. Without them a message would be retried for ever.
+    copy = { ...copy, headers: { ...headers, ...ownHeaders(copy.headers) } };
   }
 
   if (kind === 'job' && name !== reading.name) {

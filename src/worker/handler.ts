@@ -51,7 +51,7 @@ export interface HandleOptions<Payload> {
   /** Where the copy goes when a retry is due. Default: back to the same queue. */
   outRetry?: RetrySlot;
   /**
-   * Jobs with the same key run one at a time and in order. A retried or deferred job gives up its place.
+   * Jobs of this queue with the same key run one at a time and in order. A retried or deferred job gives up its place.
    * By default this makes the whole queue `exclusive`: one worker takes from it, and the others stand by.
    */
   key?: (payload: Payload) => string;

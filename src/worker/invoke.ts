@@ -1,5 +1,6 @@
 // Calls a handler through its middleware, and records on each task how that went. Nothing here throws or rejects.
 import { isThenable, pending } from '../support/async.ts';
+import { inCleanContext } from '../support/clean-context.ts';
 import { type Context, TaskContext } from './context.ts';
 import type { BatchItem } from './handler.ts';
 import type { Task } from './task.ts';
@@ -59,7 +60,9 @@ async function runBatch({ handler }: Task, tasks: readonly Task[], middleware: r
     return call;
   };
   await Promise.all(
-    tasks.map((task) => runWrapped(task, middleware, (ctx) => join(task, ctx)).then(() => arrived(task))),
+    tasks.map((task) =>
+      inCleanContext(() => runWrapped(task, middleware, (ctx) => join(task, ctx))).then(() => arrived(task)),
+    ),
   );
 }
 

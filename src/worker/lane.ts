@@ -1,9 +1,11 @@
 import TinyQueue from 'tinyqueue';
 import type { Consumer, Delivery, Subscription, Suspect } from '../contract/index.ts';
 import type { Queue } from '../definitions/queue.ts';
+import { inCleanContext } from '../support/clean-context.ts';
 import { Alarm, monotonicClock } from '../support/clock.ts';
 import { Executor } from './executor.ts';
 import { Flow } from './flow/flow.ts';
+import { KeyGate } from './flow/key-gate.ts';
 import type { Handler } from './handler.ts';
 import { Intake } from './intake.ts';
 import { Runs } from './runs.ts';
@@ -24,6 +26,7 @@ type Halt = 'starting' | 'paused' | 'paused for all' | 'resting' | 'stopping';
 export class Lane implements Consumer {
   readonly queue: Queue;
   readonly exclusive: boolean;
+  readonly ordered: boolean;
   readonly fixedWindow: number;
   subscription: Subscription | undefined;
 
@@ -32,6 +35,7 @@ export class Lane implements Consumer {
   readonly #executor: Executor;
   readonly #intake: Intake;
   readonly #window: Window;
+  readonly #keys = new KeyGate();
   readonly #flows = new Map<Handler, Flow>();
   readonly #halts = new Set<Halt>(['starting']);
   readonly #runs = new Runs((task, duration) => this.#ended(task, duration));
@@ -52,28 +56,29 @@ export class Lane implements Consumer {
     this.queue = queue;
     const keyed = handlers.some((handler) => handler.key);
     this.exclusive = queue.exclusive ?? keyed;
+    this.ordered = keyed || this.exclusive;
     this.#setup = setup;
     this.#settler = new Settler(setup.reporter, setup.clock, () => this.#changed());
     this.#executor = new Executor(setup, queue, handlers, this.#settler);
-    this.#intake = new Intake(this.#executor, setup.guard, keyed || this.exclusive, {
+    this.#intake = new Intake(this.#executor, setup.guard, this.ordered, {
       admit: (task) => this.#admit(task),
       changed: () => this.#changed(),
     });
     this.#window = new Window(queue, handlers);
     this.fixedWindow = this.#window.fixed;
-    this.#rest = new Alarm(setup.clock, () => this.resume('resting'));
+    this.#rest = new Alarm(setup.steadyClock, () => this.resume('resting'));
     const hooks = {
       fixedWindow: !setup.backend.capabilities.followsWindow,
       ready: this.#enqueue,
       postpone: this.#postpone,
     };
     for (const handler of handlers)
-      this.#flows.set(handler, new Flow(handler, handlers.length === 1, setup.clock, hooks));
+      this.#flows.set(handler, new Flow(handler, handlers.length === 1, setup.steadyClock, hooks));
   }
 
   get window(): number {
     if (this.#halts.size > 0) return 0;
-    let passable = 0;
+    let passable = this.#keys.waiting;
     for (const flow of this.#flows.values()) passable += flow.passable;
     return this.#window.size(passable);
   }
@@ -94,7 +99,7 @@ export class Lane implements Consumer {
     this.#pumping = true;
     for (const delivery of deliveries) {
       this.#window.arrived(delivery.packet.body.length);
-      this.#intake.add(delivery);
+      inCleanContext(() => this.#intake.add(delivery));
       if (this.#halts.size > 0) this.#handBackUnread();
     }
     this.#pumping = false;
@@ -178,8 +183,13 @@ export class Lane implements Consumer {
     task.arrival = this.#arrivals++;
     this.#tasks++;
     if (task.handler.batch) this.#window.batchTasks++;
-    if (this.#halts.size > 0) this.#handBack(task);
-    else this.#flow(task).admit(task);
+    if (this.#halts.size > 0) {
+      this.#handBack(task);
+      return;
+    }
+    const flow = this.#flow(task);
+    flow.arrived(task);
+    if (this.#keys.acquire(task)) flow.add(task);
   }
 
   readonly #enqueue = (task: Task): void => {
@@ -187,8 +197,8 @@ export class Lane implements Consumer {
     this.pump();
   };
 
-  readonly #postpone = (task: Task, dueAt: number): boolean => {
-    this.#executor.postpone(task, dueAt);
+  readonly #postpone = (task: Task, until: number): boolean => {
+    this.#executor.postpone(task, Math.ceil(until - this.#setup.steadyClock.now()));
     this.#release(task);
     this.#changed();
     return true;
@@ -225,8 +235,8 @@ export class Lane implements Consumer {
 
   #restHandler(task: Task, delay: number): void {
     if (this.#halts.has('stopping')) return;
-    const { clock, backend } = this.#setup;
-    const until = this.#flow(task).rest(task, clock.now() + delay + backend.capabilities.lateness);
+    const { steadyClock, backend } = this.#setup;
+    const until = this.#flow(task).rest(task, steadyClock.now() + delay + backend.capabilities.lateness);
     if (this.#flows.size > 1) return;
     // With no other handler to serve, the backlog can stay where it is.
     this.halt('resting');
@@ -254,7 +264,7 @@ export class Lane implements Consumer {
 
   /** Empties the gates and the ready heap, in order of arrival. */
   #takeWaiting(): Task[] {
-    const gated = [...this.#flows.values()].flatMap((flow) => flow.drain());
+    const gated = [this.#keys, ...this.#flows.values()].flatMap((gate) => gate.drain());
     const waiting = [...gated, ...this.#ready.data].flatMap(membersOf);
     this.#ready = new TinyQueue([], byUrgency);
     for (const task of waiting) task.batch = undefined;
@@ -275,7 +285,8 @@ export class Lane implements Consumer {
   #release(task: Task): void {
     this.#tasks--;
     if (task.handler.batch) this.#window.batchTasks--;
-    this.#flow(task).release(task);
+    const next = this.#keys.release(task);
+    if (next) this.#flow(next).add(next);
   }
 
   #freeSlot(): void {

@@ -1,8 +1,9 @@
 import { performance } from 'node:perf_hooks';
 import type { DeadLetter } from '../formats/dead-letter.ts';
 import { isThenable } from '../support/async.ts';
+import { inCleanContext } from '../support/clean-context.ts';
 import type { Clock } from '../support/clock.ts';
-import { reasonOf } from '../support/errors.ts';
+import { fullReasonOf, reasonOf } from '../support/errors.ts';
 import { oneOf, readValue } from '../support/options.ts';
 import { cut } from '../support/text.ts';
 import type { JobEvent, Listener, RunEvent, WorkerEvents } from './events.ts';
@@ -89,7 +90,7 @@ export class Reporter {
   }
 
   problem(what: string, cause: unknown): void {
-    const message = `${what}: ${cut(reasonOf(cause), 1000)}`;
+    const message = `${what}: ${cut(fullReasonOf(cause), 1000)}`;
     const at = performance.now();
     if (message === this.#lastProblem.message && at - this.#lastProblem.at < REPEAT_AFTER) return;
     this.#lastProblem = { message, at };
@@ -107,7 +108,7 @@ export class Reporter {
 
   #write(level: keyof Logger, fields: Record<string, unknown>, message: string): void {
     try {
-      this.#logger?.[level](fields, message);
+      inCleanContext(() => this.#logger?.[level](fields, message));
     } catch {
       // A broken logger leaves nowhere to say so.
     }
@@ -117,7 +118,7 @@ export class Reporter {
     const failed = (err: unknown): void => this.#write('error', { err }, `A ${name} listener failed: ${reasonOf(err)}`);
     for (const listener of this.#listeners[name] ?? []) {
       try {
-        const result = listener(event);
+        const result = inCleanContext(() => listener(event));
         if (isThenable(result)) result.then(undefined, failed);
       } catch (error) {
         failed(error);

@@ -3,11 +3,16 @@ import type { Delivery, Outgoing } from '../contract/index.ts';
 import { pending } from '../support/async.ts';
 import { Alarm, type Clock, monotonicClock } from '../support/clock.ts';
 import { codeOf, HoldfastError } from '../support/errors.ts';
-import { type Destination, markFor } from './forwarding.ts';
+import { addressedTo, type Destination, markFor } from './forwarding.ts';
 import type { Reporter } from './reporter.ts';
 
 const STORE_AGAIN_AFTER = 500;
 const FORWARD_AGAIN_AFTER = 5000;
+
+/** Trying again would give the same error, because it is the packet itself that the backend cannot take. */
+function isPermanent(error: unknown): boolean {
+  return ['limit', 'invalid-option', 'unsupported'].includes(codeOf(error) as string);
+}
 
 /** Sees successors through to durability, however long the backend takes. None of this holds a slot. */
 export class Settler {
@@ -39,13 +44,20 @@ export class Settler {
     });
   }
 
-  /** Resolves with whether the successor was stored. If not, the original has been handed back. */
-  async replace(delivery: Delivery, successor: Outgoing): Promise<boolean> {
+  /**
+   * Resolves with whether the successor was stored. If the backend can never take it, `refused` gets the delivery.
+   * After any other failure it is tried again until the worker stops, and then the original is handed back.
+   */
+  async replace(delivery: Delivery, successor: Outgoing, refused?: (refusal: unknown) => void): Promise<boolean> {
     for (;;) {
       try {
         await delivery.replace(successor);
         return true;
       } catch (error) {
+        if (refused && isPermanent(error)) {
+          refused(error);
+          return false;
+        }
         this.#reporter.problem('A copy or dead letter could not be stored, so its original is kept', error);
         if (this.givenUp.aborted || codeOf(error) === 'closed') break;
         this.#alarm.after(STORE_AGAIN_AFTER);
@@ -56,15 +68,26 @@ export class Settler {
     return false;
   }
 
-  /** Sends a packet on and then lets the delivery go. While the destination is down, the packet is held here. */
-  async forward(delivery: Delivery, packet: Outgoing, destination: Destination): Promise<boolean> {
+  /**
+   * Sends a packet on and then lets the delivery go. While the destination is down, the packet is held here.
+   * If the destination can never take it, `refused` gets the delivery, and resolves with true if it has stored it.
+   */
+  async forward(
+    delivery: Delivery,
+    packet: Outgoing,
+    destination: Destination,
+    refused: (refusal: unknown) => unknown,
+  ): Promise<boolean> {
     const { backend, queue } = destination;
-    const name = queue.format === 'message' ? queue.name : packet.name;
     try {
-      const priority = Math.min(packet.priority, queue.maxPriority);
-      await backend.publish(queue, [{ ...packet, name, priority, dueAt: backend.clock?.now() ?? Date.now() }]);
+      await backend.publish(queue, [addressedTo(destination, packet)]);
     } catch (error) {
-      this.#reporter.problem(`Nothing can be forwarded to ${queue.name} on ${backend.address} for now`, error);
+      const where = `${queue.name} on ${backend.address}`;
+      if (isPermanent(error)) {
+        this.#reporter.problem(`A job can never be forwarded to ${where}`, error);
+        return (await refused(error)) === true;
+      }
+      this.#reporter.problem(`Nothing can be forwarded to ${where} for now`, error);
       return this.replace(
         delivery,
         markFor(destination, { ...packet, dueAt: this.#clock.now() + FORWARD_AGAIN_AFTER }),

@@ -9,7 +9,10 @@ import type { Reporter } from './reporter.ts';
 /** What all the queues of one worker share. */
 export interface Setup {
   readonly backend: Backend;
+  /** For dates, such as due times and ticks. */
   readonly clock: Clock;
+  /** For spans of time, such as rate limits. It does not move when the system's time is set. */
+  readonly steadyClock: Clock;
   readonly limits: Limits;
   readonly middleware: readonly Middleware[];
   readonly onDeadLetter: ((dead: DeadLetter) => unknown) | undefined;

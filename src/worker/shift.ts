@@ -2,13 +2,13 @@ import { performance } from 'node:perf_hooks';
 import { unsupported } from '../contract/index.ts';
 import type { Queue } from '../definitions/queue.ts';
 import type { Schedule } from '../definitions/schedule.ts';
+import { Scheduler } from '../schedules/scheduler.ts';
 import { ignore, within } from '../support/async.ts';
 import { CrashGuard } from './crash-guard.ts';
 import { checkDestinations } from './forwarding.ts';
 import type { Handler } from './handler.ts';
 import { Lane } from './lane.ts';
 import type { Setup } from './setup.ts';
-import { Ticker } from './ticker.ts';
 
 /** After `shutdownTimeout`, the backend still gets this long to take back what was aborted. */
 const LAST_WRITES = 1000;
@@ -18,7 +18,7 @@ export class Shift {
   readonly lanes: readonly Lane[];
   readonly #setup: Setup;
   readonly #handlers: readonly Handler[];
-  readonly #tickers: readonly Ticker[];
+  readonly #scheduler: Scheduler;
 
   constructor(
     shared: Omit<Setup, 'guard'>,
@@ -31,7 +31,7 @@ export class Shift {
     this.#setup = { ...shared, guard };
     this.#handlers = [...queues.values()].flat();
     this.lanes = [...queues].map(([queue, handlers]) => new Lane(this.#setup, queue, handlers));
-    this.#tickers = schedules.map((schedule) => new Ticker(this.#setup, schedule));
+    this.#scheduler = new Scheduler(this.#setup, schedules, [...queues.keys()]);
   }
 
   /** Subscribes with every lane still halted, so that no job runs before everything has been checked. */
@@ -48,17 +48,17 @@ export class Shift {
     const subscriptions = this.lanes.length > 0 ? await backend.consume(this.lanes) : [];
     for (const [index, lane] of this.lanes.entries()) lane.subscription = subscriptions[index];
     for (const handler of this.#handlers) await checkDestinations(handler, backend);
-    for (const ticker of this.#tickers) await ticker.start();
+    await this.#scheduler.start();
     for (const lane of this.lanes) lane.resume('starting');
   }
 
   async end(timeout: number): Promise<void> {
     const deadline = performance.now() + timeout;
-    for (const ticker of this.#tickers) ticker.stop();
+    const scheduling = within(LAST_WRITES, this.#scheduler.stop(), ignore);
     for (const lane of this.lanes) lane.halt('stopping');
     await within(timeout, Promise.all(this.lanes.map((lane) => lane.quiet())), ignore);
     for (const lane of this.lanes) lane.abandon();
-    const closing = Promise.all(this.lanes.map((lane) => lane.subscription?.close()));
+    const closing = Promise.all([scheduling, ...this.lanes.map((lane) => lane.subscription?.close())]);
     await within(Math.max(deadline - performance.now(), LAST_WRITES), closing, () => {
       throw new Error('it did not answer in time');
     }).catch((error: unknown) => {

@@ -1,6 +1,7 @@
 import type { Delivery } from '../contract/index.ts';
 import type { RetryPolicy } from '../definitions/retry.ts';
 import type { Reading } from '../formats/format.ts';
+import { inCleanContext } from '../support/clean-context.ts';
 import { fullReasonOf, isFatal } from '../support/errors.ts';
 import { Listed } from '../support/roster.ts';
 import type { Recorded } from './context.ts';
@@ -50,7 +51,7 @@ export class Task extends Listed {
 
   abort(reason: Error): void {
     this.#controller ??= new AbortController();
-    this.#controller.abort(reason);
+    inCleanContext(() => this.#controller?.abort(reason));
   }
 
   record(outcome: Outcome): Recorded {

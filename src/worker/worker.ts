@@ -4,7 +4,7 @@ import { DEFAULT_LIMITS, limitsRule } from '../definitions/limits.ts';
 import type { Queue } from '../definitions/queue.ts';
 import type { Schedule } from '../definitions/schedule.ts';
 import { oneAtATime, pending } from '../support/async.ts';
-import { systemClock } from '../support/clock.ts';
+import { steadyClockFor, systemClock } from '../support/clock.ts';
 import { HoldfastError } from '../support/errors.ts';
 import { isLoadingApp } from '../support/loading.ts';
 import * as opt from '../support/options.ts';
@@ -44,7 +44,8 @@ export function createWorker(options: WorkerOptions): Worker {
   const queues = groupByQueue(handlers);
   const clock = backend.clock ?? systemClock;
   const reporter = new Reporter(logger || undefined, clock);
-  const setup = { backend, clock, limits: { ...DEFAULT_LIMITS, ...read.limits }, middleware, onDeadLetter, reporter };
+  const limits = { ...DEFAULT_LIMITS, ...read.limits };
+  const setup = { backend, clock, steadyClock: steadyClockFor(clock), limits, middleware, onDeadLetter, reporter };
 
   const paused = new Set<string>();
   let state: WorkerState = 'stopped';
@@ -154,9 +155,10 @@ function groupByQueue(handlers: readonly Handler[]): Map<Queue, Handler[]> {
 }
 
 function checkSchedules(schedules: readonly Schedule[], handlers: readonly Handler[]): void {
-  const twin = schedules.find(({ name }, index) => schedules.findIndex((other) => other.name === name) < index);
-  if (twin) throw refuse(`two schedules are named ${twin.name}. Give each a name option`);
+  const names = new Set<string>();
   for (const { name, definition } of schedules) {
+    if (names.has(name)) throw refuse(`two schedules are named ${name}. Give each a name option`);
+    names.add(name);
     const own = handlers.filter((handler) => handler.definition.queue.name === definition.queue.name);
     if (own.length > 0 && !own.some((handler) => handler.definition.name === definition.name))
       throw refuse(

@@ -49,7 +49,7 @@ needing(withoutOwnBroker, 'three nodes with quorum queues', () => {
     await first.restart();
 
     await producer.enqueue(job, 6000, { delay: '8s' });
-    const second = await leaderOf(`${job.queue.name}.hold.8000`);
+    const second = await leaderOf(`${job.queue.name}.hold.0.8000`);
     await producer.enqueueMany(
       job,
       upTo(4000).map((n) => 6001 + n),

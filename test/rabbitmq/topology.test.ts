@@ -1,12 +1,12 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { defineMessage, handle } from 'holdfast';
+import { defineMessage, handle, schedule } from 'holdfast';
 import { rabbitmq } from 'holdfast/rabbitmq';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { needing, PYTHON, withoutPython } from '../support/needs.ts';
 import { node, start } from '../support/process.ts';
 import { jobOn, stage, upTo } from '../support/stage.ts';
-import { plainClient, url, withoutBroker } from './support.ts';
+import { plainClient, QUICK, url, withoutBroker } from './support.ts';
 
 needing(withoutBroker, 'queues and holds', () => {
   test('the work, dead and expiring hold queues have the arguments that other programs declare', async () => {
@@ -44,7 +44,7 @@ needing(withoutBroker, 'queues and holds', () => {
       upTo(1000).map((n) => producer.enqueue(job, n, { runAt: new Date(Date.now() + 70_000 + n * 50) })),
     );
     const { length } = await plainClient();
-    expect([await length(`${job.queue.name}.hold.64000`), await length(`${job.queue.name}.hold.128000`)]).toEqual([
+    expect([await length(`${job.queue.name}.hold.0.64000`), await length(`${job.queue.name}.hold.0.128000`)]).toEqual([
       1000,
       'missing',
     ]);
@@ -82,6 +82,121 @@ needing(withoutBroker, 'queues and holds', () => {
     await channel.deleteQueue(job.queue.name);
     await producer.enqueue(job, 4, { delay: '1s' });
     await expect.poll(() => ran).toEqual([1, 2, 3, 4]);
+  });
+
+  test('jobs that version 0.1.0 left in its hold queues are counted, and come out also after a deletion of their queue', async () => {
+    const { admin, backend, producer, work } = stage(rabbitmq(url));
+    const job = jobOn();
+    const q = job.queue.name;
+    await backend.declare(job.queue);
+    const channel = await (await plainClient()).channel();
+    for (const level of upTo(5)) {
+      const [name, below] = [level, level - 1].map((one) => `${q}.hold.${125 * 2 ** one}`);
+      const bit = (value) => `${'*.'.repeat(level)}${value}.#`;
+      const onward =
+        level === 0
+          ? { 'x-dead-letter-exchange': '', 'x-dead-letter-routing-key': q }
+          : { 'x-dead-letter-exchange': below };
+      const kept = {
+        'x-queue-type': 'quorum',
+        'x-dead-letter-strategy': 'at-least-once',
+        'x-overflow': 'reject-publish',
+      };
+      await channel.assertExchange(name, 'topic');
+      await (level === 0 ? channel.bindQueue(q, name, bit(0)) : channel.bindExchange(below, name, bit(0)));
+      await channel.assertQueue(name, { arguments: { ...kept, ...onward, 'x-message-ttl': 125 * 2 ** level } });
+      await channel.bindQueue(name, name, bit(1));
+    }
+    await producer.enqueue(job, 'new', { delay: '1h' });
+    const envelope = {
+      job_id: randomUUID(),
+      job_type: 'work',
+      queue: q,
+      attempt: 2,
+      enqueued_at_ms: 1,
+      payload: 'old',
+    };
+    channel.publish(`${q}.hold.2000`, '0.1.0.0.1', Buffer.from(JSON.stringify(envelope)), { persistent: true });
+    await channel.waitForConfirms();
+    expect(await admin.counts(job)).toMatchObject({ held: 2 });
+    await channel.deleteQueue(q);
+    const ran = [];
+    await work(handle(job, (name) => ran.push(name)));
+    await expect.poll(() => ran).toEqual(['old']);
+  });
+
+  test('each priority that jobs are held at has hold queues of its own, which all processes agree on', async () => {
+    const job = jobOn({ maxPriority: 40 });
+    const priorities = [0, 1, 4, 30, 31, 40];
+    const producers = upTo(2).map(() => stage(rabbitmq(url)).producer);
+    await Promise.all(
+      producers.map(async (producer, n) => {
+        for (const priority of n ? priorities : priorities.toReversed())
+          await producer.enqueue(job, 1, { priority, delay: 16_000 });
+      }),
+    );
+    const { length } = await plainClient();
+    const lengths = await Promise.all(upTo(6).map((ladder) => length(`${job.queue.name}.hold.${ladder}.16000`)));
+    // RabbitMQ 4.3 tells 32 priorities apart, so 31 and 40 are one.
+    expect(lengths.toSorted()).toEqual([2, 2, 2, 2, 4, 'missing']);
+    expect(await stage(rabbitmq(url)).admin.counts(job)).toMatchObject({ held: 12 });
+  });
+
+  test('a hold that can never be stored makes a dead letter that says why', async () => {
+    const { producer, admin, work } = stage(rabbitmq(url, { holds: 'expiring' }));
+    const job = jobOn();
+    await work(handle(job, (how, ctx) => ctx[how]('30d', 'next month')));
+    await producer.enqueueMany(job, ['retryAfter', 'defer']);
+    const letter = { cause: 'fatal', reason: expect.stringMatching(/too long for expiring holds.*next month/) };
+    await expect.poll(() => admin.dead(job)).toMatchObject([letter, letter]);
+  });
+
+  test.each(['paused', 'lock', 'dead', 'hold.0.125'])(
+    'a queue whose name ends in .%s is refused at start-up',
+    async (ending) => {
+      const job = jobOn({ name: `${jobOn().queue.name}.${ending}` });
+      await expect(stage(rabbitmq(url)).work(handle(job, () => {}))).rejects.toThrow('for the inner workings');
+    },
+  );
+
+  test('one that exists already goes on, and its jobs are not taken for the pause of another', async () => {
+    const { producer, admin, work } = stage(rabbitmq(url));
+    const owner = jobOn();
+    const old = jobOn({ name: `${owner.queue.name}.paused`, maxPriority: 0 });
+    const channel = await (await plainClient()).channel();
+    await channel.assertQueue(old.queue.name);
+    await producer.enqueue(old, 1);
+    for (const call of [() => work(handle(owner, () => {})), () => admin.isPaused(owner), () => admin.resume(owner)])
+      await expect(call()).rejects.toThrow('Rename one of the two');
+    expect(await admin.counts(old)).toMatchObject({ ready: 1 });
+  });
+
+  test('every worker goes on whose queue is deleted just as it subscribes', async () => {
+    const { producer, work } = stage(rabbitmq(url));
+    const { channel } = await plainClient();
+    const deleting = await channel();
+    const jobs = upTo(40).map(() => jobOn());
+    const ran = new Set();
+    for (const [n, job] of jobs.entries()) {
+      await work(handle(job, () => ran.add(n)));
+      if (n % 4) await sleep(n % 4);
+      await deleting.deleteQueue(job.queue.name);
+    }
+    for (const job of jobs) await producer.enqueue(job, 1);
+    await expect.poll(() => ran.size).toBe(40);
+  });
+
+  test('a schedule that is changed is retired, with its queue', async () => {
+    const { backend, work } = stage(rabbitmq(url));
+    const job = jobOn();
+    for (const cron of ['0 9 1 * *', '0 10 1 * *'])
+      await (
+        await work(
+          handle(job, () => {}),
+          { schedules: [schedule(job, cron, null)] },
+        )
+      ).stop();
+    expect(await backend.cursorNames(job.queue.name)).toEqual(['work 0 10 1 * * UTC']);
   });
 
   test('a slow job does not delay the acks of the others', async () => {
@@ -250,7 +365,7 @@ needing(withoutBroker || withoutPython('pika'), 'sharing queues with Python', ()
     expect(dead.body).toContain('"payload":9007199254740993');
     expect(dead).toMatchObject({
       correlation_id: 'c',
-      headers: { 'X-Shard': 7, 'x-death-reason': 'no', 'x-original-queue': job.queue.name, 'x-attempts': '2' },
+      headers: { 'X-Shard': 7, 'x-death-reason': 'no', 'x-original-queue': job.queue.name, 'x-attempts': 2 },
     });
     expect(dead.headers).not.toHaveProperty('x-death');
   });
@@ -271,5 +386,92 @@ needing(withoutBroker || withoutPython('pika'), 'sharing queues with Python', ()
     await expect
       .poll(() => admin.dead(inbound))
       .toMatchObject([{ cause: 'decode', payload: { n: 0 }, headers: { small: 'kept' } }]);
+  });
+});
+
+needing(withoutBroker, "queuey's format", () => {
+  async function take(queue) {
+    const channel = await (await plainClient()).channel();
+    const { content, properties } = await vi.waitUntil(() => channel.get(queue, { noAck: true }), 30_000);
+    return { text: content.toString(), ...properties };
+  }
+
+  test('producer.defer counts no deferral on the wire, and one in ctx, through a retry and a redrive', async () => {
+    const { producer, admin, work } = stage(rabbitmq(url, QUICK));
+    const job = jobOn({ retry: { maxAttempts: 2, backoff: 0 } });
+    await producer.defer(job, 1, 0);
+    const { text, headers } = await take(job.queue.name);
+    expect([JSON.parse(text).deferrals, headers['x-deferrals']]).toEqual([0, 0]);
+    const rounds = [];
+    await work(
+      handle(job, (_, ctx) => {
+        rounds.push([ctx.attempt, ctx.deferrals, ctx.priority]);
+        return rounds.length < 3 && ctx.retry();
+      }),
+    );
+    await producer.defer(job, 1, 0);
+    await expect.poll(() => admin.dead(job)).toMatchObject([{ deferrals: 1 }]);
+    expect(JSON.parse((await admin.dead(job))[0].body).deferrals).toBe(0);
+    await admin.redrive(job);
+    await expect
+      .poll(() => rounds)
+      .toEqual([
+        [1, 1, 10],
+        [2, 1, 0],
+        [1, 0, 0],
+      ]);
+  });
+
+  test.each(['outRetry', 'deadLetter'])(
+    'a job that leaves through %s names its new queue, and keeps x-attempt',
+    async (slot) => {
+      const { producer, work } = stage(rabbitmq(url));
+      const [job, other] = [jobOn({ retry: { backoff: 0 } }), jobOn()];
+      await work(
+        handle(job, (_, ctx) => (slot === 'outRetry' ? ctx.retry() : ctx.fail('no')), { [slot]: { to: other.queue } }),
+      );
+      await producer.enqueue(job, 1);
+      const { text, headers } = await take(other.queue.name);
+      const attempt = slot === 'outRetry' ? 2 : 1;
+      expect([JSON.parse(text), headers]).toMatchObject([
+        { queue: other.queue.name, attempt },
+        { 'x-attempt': attempt },
+      ]);
+    },
+  );
+
+  test('a malformed body becomes a dead letter with no new properties', async () => {
+    const job = jobOn();
+    await stage(rabbitmq(url)).work(handle(job, () => {}));
+    (await (await plainClient()).channel()).sendToQueue(job.queue.name, Buffer.from('nonsense'));
+    expect(await take(`${job.queue.name}.dead`)).toMatchObject({
+      text: 'nonsense',
+      type: undefined,
+      messageId: undefined,
+    });
+  });
+
+  test('a dead letter with no time of death or id can be chosen by what was shown, but is not taken for old', async () => {
+    const { backend, admin } = stage(rabbitmq(url));
+    const job = jobOn();
+    await backend.declare(job.queue);
+    const channel = await (await plainClient()).channel();
+    const envelope = JSON.stringify({
+      job_id: randomUUID(),
+      job_type: 'work',
+      attempt: 3,
+      enqueued_at_ms: 5000,
+      payload: 1,
+    });
+    for (const body of [envelope, 'nonsense', 'more nonsense'])
+      channel.sendToQueue(`${job.queue.name}.dead`, Buffer.from(body), {
+        headers: { 'x-death-reason': 'no', 'x-attempts': 3 },
+      });
+    await channel.waitForConfirms();
+    const letters = await admin.dead(job);
+    expect(await admin.purge(job, { olderThan: '1d' })).toBe(0);
+    expect(await admin.redrive(job, { ids: [letters[0].id] })).toBe(1);
+    expect(await admin.purge(job, { ids: [letters[1].id] })).toBe(1);
+    expect(await admin.purge(job, { diedBy: (await admin.deadGroups(job))[0].lastDiedAt })).toBe(1);
   });
 });

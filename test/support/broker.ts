@@ -48,24 +48,29 @@ export class Broker {
       RABBITMQ_CONFIG_FILE: join(this.#dir, 'rabbitmq.conf'),
       RABBITMQ_CONF_ENV_FILE: file('env.conf', ''),
       RABBITMQ_ENABLED_PLUGINS_FILE: file('plugins', '[].'),
-      RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: '-kernel inet_dist_use_interface {127,0,0,1} -start_epmd false',
+      RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS:
+        '-kernel inet_dist_use_interface {127,0,0,1} -start_epmd false +sbwt none +sbwtdcpu none +sbwtdio none',
     };
   }
 
-  static async start(config = ''): Promise<Broker> {
-    return (await Broker.cluster(1, config))[0] as Broker;
+  /** `definitions` are users, policies and the like, in the form that the broker exports them. */
+  static async start(config = '', definitions?: object): Promise<Broker> {
+    return (await Broker.cluster(1, config, definitions))[0] as Broker;
   }
 
-  static async cluster(size: number, config = ''): Promise<Broker[]> {
+  static async cluster(size: number, config = '', definitions?: object): Promise<Broker[]> {
     const epmdPort = await freePort();
     const nodes: Broker[] = [];
     while (nodes.length < size) nodes.push(new Broker(await freePort(), await freePort(), epmdPort));
     const peers =
       size > 1 ? nodes.map(({ node }, n) => `cluster_formation.classic_config.nodes.${n + 1} = ${node}\n`) : [];
     for (const node of nodes) {
+      const file = join(node.#dir, 'definitions.json');
+      if (definitions) writeFileSync(file, JSON.stringify(definitions));
+      const load = definitions ? `load_definitions = ${file}\n` : '';
       writeFileSync(
         join(node.#dir, 'rabbitmq.conf'),
-        `listeners.tcp.1 = 127.0.0.1:${node.port}\n${peers.join('')}${config}\n`,
+        `listeners.tcp.1 = 127.0.0.1:${node.port}\n${peers.join('')}${load}${config}\n`,
       );
     }
     const first = nodes[0] as Broker;

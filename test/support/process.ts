@@ -5,7 +5,7 @@ import { expect, onTestFinished } from 'vitest';
 
 export const root = join(import.meta.dirname, '../..');
 
-/** Starts a process that is killed when the test ends. */
+/** Starts a process that is killed when the test ends. With `input: null`, its standard input stays open. */
 export function start(command, args, { input, ...options } = {}) {
   const child = spawn(command, args, { cwd: root, ...options, env: { ...process.env, ...options.env } });
   const run = {
@@ -25,7 +25,8 @@ export function start(command, args, { input, ...options } = {}) {
       run[name] += chunk;
     });
   }
-  child.stdin.on('error', () => {}).end(input);
+  child.stdin.on('error', () => {});
+  if (input !== null) child.stdin.end(input);
   onTestFinished(() => void child.kill('SIGKILL'));
   return run;
 }

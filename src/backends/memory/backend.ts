@@ -7,6 +7,7 @@ import {
   type CursorStep,
   closedError,
   cutOff,
+  type DeadEntry,
   type Delivery,
   type Outgoing,
   type Packet,
@@ -14,7 +15,7 @@ import {
   type Subscription,
 } from '../../contract/index.ts';
 import { oncePerTick } from '../../support/async.ts';
-import { Alarm, type Clock } from '../../support/clock.ts';
+import { Alarm, type Clock, steadyClockFor } from '../../support/clock.ts';
 import { type Entry, MemoryQueue } from './queue.ts';
 
 export class MemoryBackend implements Backend {
@@ -31,13 +32,15 @@ export class MemoryBackend implements Backend {
   readonly #queues = new Map<string, MemoryQueue>();
   /** Each consumer, with the entries that it has in hand. */
   readonly #consumers = new Map<Consumer, Set<Entry>>();
-  readonly #alarm: Alarm;
+  readonly #spanAlarm: Alarm;
+  readonly #dateAlarm: Alarm;
   readonly #wake = oncePerTick(() => this.#dispatch());
   #closed = false;
 
   constructor(clock: Clock) {
     this.clock = clock;
-    this.#alarm = new Alarm(clock, this.#wake);
+    this.#spanAlarm = new Alarm(steadyClockFor(clock), this.#wake);
+    this.#dateAlarm = new Alarm(clock, this.#wake);
   }
 
   async declare({ name }: QueueSpec): Promise<void> {
@@ -46,8 +49,7 @@ export class MemoryBackend implements Backend {
 
   async publish({ name }: QueueSpec, packets: readonly Outgoing[]): Promise<string[]> {
     const queue = this.#open(name);
-    const now = this.clock.now();
-    return packets.map((packet) => queue.add(packet, now));
+    return packets.map((packet) => queue.add(packet));
   }
 
   async consume(consumers: readonly Consumer[]): Promise<Subscription[]> {
@@ -58,10 +60,10 @@ export class MemoryBackend implements Backend {
       consumer.setPaused(queue.paused);
       const close = async (): Promise<void> => {
         this.#consumers.delete(consumer);
-        for (const entry of taken) queue.place(entry, this.clock.now());
+        for (const entry of taken) queue.makeReady(entry);
         taken.clear();
         if (queue.owner === consumer) queue.owner = undefined;
-        this.#alarm.clear();
+        this.#clearAlarms();
         this.#wake();
       };
       return { refresh: this.#wake, close };
@@ -72,17 +74,24 @@ export class MemoryBackend implements Backend {
     this.#closed = true;
     for (const consumer of this.#consumers.keys()) cutOff(consumer);
     this.#consumers.clear();
-    this.#alarm.clear();
+    this.#clearAlarms();
   }
 
   async counts(name: string): Promise<Counts> {
-    return this.#peek(name).counts(this.clock.now());
+    return this.#peek(name).counts();
   }
 
-  async *browseDead(name: string): AsyncGenerator<Delivery[]> {
+  async *browseDead(name: string): AsyncGenerator<DeadEntry[]> {
     const queue = this.#peek(name);
-    const letters = queue.list('dead', this.clock.now());
-    yield letters.map((entry) => ({ ...this.#delivery(queue, entry, () => entry.state === 'dead'), handBack() {} }));
+    const take = async (entry: Entry, job?: Outgoing): Promise<boolean> => {
+      if (entry.state !== 'dead') return false;
+      queue.remove(entry);
+      if (job) this.#open(name).add(job);
+      return true;
+    };
+    yield queue
+      .list('dead')
+      .map((entry) => ({ packet: entry.packet, remove: () => take(entry), redrive: (job) => take(entry, job) }));
   }
 
   async hasQueue(name: string): Promise<boolean> {
@@ -105,7 +114,7 @@ export class MemoryBackend implements Backend {
   /** `listHeld`, without the promise. */
   heldNow(name: string): Packet[] {
     return this.#peek(name)
-      .list('held', this.clock.now())
+      .list('held')
       .map(({ packet }) => packet);
   }
 
@@ -121,16 +130,20 @@ export class MemoryBackend implements Backend {
 
   async release(name: string, id: string): Promise<boolean> {
     const entry = this.#find(name, 'held', id);
-    const now = this.clock.now();
-    if (entry) this.#open(name).replace(entry, { ...entry.packet, dueAt: now }, now);
+    if (entry) this.#open(name).replace(entry, { ...entry.packet, dueAt: this.clock.now() });
     return entry !== undefined;
   }
 
   async advance({ name }: QueueSpec, cursor: string, step: CursorStep): Promise<void> {
     const queue = this.#open(name);
     const next = step(queue.cursors.get(cursor));
-    if (next) queue.cursors.set(cursor, next.state);
-    if (next?.packet) queue.add(next.packet, this.clock.now());
+    if (next?.state !== undefined) queue.cursors.set(cursor, next.state);
+    else if (next) queue.cursors.delete(cursor);
+    if (next?.packet) queue.add(next.packet);
+  }
+
+  async cursorNames(name: string): Promise<string[]> {
+    return [...this.#peek(name).cursors.keys()];
   }
 
   async listCursors(name: string): Promise<string[]> {
@@ -139,7 +152,7 @@ export class MemoryBackend implements Backend {
 
   #peek(name: string): MemoryQueue {
     if (this.#closed) throw closedError(this.name);
-    return this.#queues.get(name) ?? new MemoryQueue();
+    return this.#queues.get(name) ?? new MemoryQueue(this.clock);
   }
 
   /** For a change, which consumers are then told of. */
@@ -152,14 +165,16 @@ export class MemoryBackend implements Backend {
 
   #find(name: string, state: Entry['state'], id: string): Entry | undefined {
     return this.#peek(name)
-      .list(state, this.clock.now())
+      .list(state)
       .find(({ packet }) => packet.id === id);
   }
 
   #dispatch(): void {
     for (const [consumer, taken] of [...this.#consumers]) {
       const queue = this.#queues.get(consumer.queue.name) as MemoryQueue;
-      this.#alarm.by(queue.promote(this.clock.now()));
+      const { spanEnds, date } = queue.promote();
+      this.#spanAlarm.by(spanEnds);
+      this.#dateAlarm.by(date);
       const wanted = consumer.window - consumer.inHand;
       if (wanted <= 0 || (queue.owner ?? consumer) !== consumer) continue;
       if (consumer.exclusive) queue.owner = consumer;
@@ -169,21 +184,26 @@ export class MemoryBackend implements Backend {
       // To the back of the line, so that consumers take turns.
       this.#consumers.delete(consumer);
       this.#consumers.set(consumer, taken);
-      consumer.deliver(entries.map((entry) => this.#delivery(queue, entry, () => taken.delete(entry))));
+      consumer.deliver(entries.map((entry) => this.#delivery(queue, entry, taken)));
     }
   }
 
-  /** `claim` tells whether the entry is still this delivery's to settle. */
-  #delivery(queue: MemoryQueue, entry: Entry, claim: () => boolean): Delivery {
+  #clearAlarms(): void {
+    this.#spanAlarm.clear();
+    this.#dateAlarm.clear();
+  }
+
+  /** The entry is this delivery's to settle for as long as it is in `taken`. */
+  #delivery(queue: MemoryQueue, entry: Entry, taken: Set<Entry>): Delivery {
     const settle = (change: () => void): void => {
-      if (claim()) change();
+      if (taken.delete(entry)) change();
       this.#wake();
     };
     return {
       packet: entry.packet,
       finish: () => settle(() => queue.remove(entry)),
-      replace: async (successor) => settle(() => queue.replace(entry, successor, this.clock.now())),
-      handBack: () => settle(() => queue.place(entry, this.clock.now())),
+      replace: async (successor) => settle(() => queue.replace(entry, successor)),
+      handBack: () => settle(() => queue.makeReady(entry)),
     };
   }
 }

@@ -5,20 +5,21 @@ import {
   type Counts,
   type CursorStep,
   cutOff,
-  type Delivery,
+  type DeadEntry,
   type Outgoing,
   type QueueSpec,
   type Subscription,
 } from '../../contract/index.ts';
 import { ignore, within } from '../../support/async.ts';
-import { browse } from './browse.ts';
-import { advance } from './cursor.ts';
+import { Browser } from './browse.ts';
+import { Cursors } from './cursor.ts';
 import { Feed } from './feed.ts';
 import { Link } from './link.ts';
 import { Migration } from './migration.ts';
 import { Outlet } from './outlet.ts';
+import { isPaused, setPaused } from './pause.ts';
 import { addressOf, type Settings } from './settings.ts';
-import { deadQueue, declareAll, declarePause, pauseQueue } from './topology.ts';
+import { deadQueue, declareAll, isQuorumQueue } from './topology.ts';
 
 /** What the broker adds to a hold, for its hops between queues. */
 const HOPS = 100;
@@ -32,7 +33,10 @@ export class RabbitmqBackend implements Backend {
   /** In an alarm the broker stops reading from any connection that publishes, so all else goes through another. */
   readonly #publishing: Link;
   readonly #consuming: Link;
+  /** Reading dead letters takes many messages at once. If the broker objects, no worker loses its connection. */
+  readonly #browsing: Link;
   readonly #outlet: Outlet;
+  readonly #cursors: Cursors;
   readonly #feeds = new Set<Feed>();
   #closing: Promise<void> | undefined;
 
@@ -41,7 +45,9 @@ export class RabbitmqBackend implements Backend {
     this.#settings = settings;
     this.#publishing = new Link(settings, 'publisher', broker);
     this.#consuming = new Link(settings, 'consumer', broker);
+    this.#browsing = new Link(settings, 'admin', broker);
     this.#outlet = new Outlet(this.#publishing, settings);
+    this.#cursors = new Cursors(this.#outlet, settings);
     this.address = settings.urls.map(addressOf).sort().join(',');
     this.capabilities = {
       unique: false,
@@ -58,7 +64,7 @@ export class RabbitmqBackend implements Backend {
   }
 
   async declare(queue: QueueSpec): Promise<void> {
-    await (await this.#consuming.soon()).control((channel) => declareAll(channel, queue, this.#settings));
+    await declareAll(await this.#consuming.soon(), queue, this.#settings);
   }
 
   publish(queue: QueueSpec, packets: readonly Outgoing[], signal?: AbortSignal): Promise<undefined> {
@@ -83,7 +89,7 @@ export class RabbitmqBackend implements Backend {
       for (const feed of this.#feeds) cutOff(feed.consumer);
       await this.#outlet.close();
       await within(CLOSE_WAIT, Promise.all([...this.#feeds].map((feed) => feed.close())), ignore);
-      await Promise.all([this.#publishing.close(), this.#consuming.close()]);
+      await Promise.all([this.#publishing.close(), this.#consuming.close(), this.#browsing.close()]);
     })();
     return this.#closing;
   }
@@ -97,8 +103,12 @@ export class RabbitmqBackend implements Backend {
     return { ready, running: null, held, dead };
   }
 
-  async *browseDead(queue: string): AsyncGenerator<Delivery[]> {
-    yield* browse(await this.#consuming.soon(), this.#outlet, deadQueue(queue), queue);
+  async *browseDead(queue: string): AsyncGenerator<DeadEntry[]> {
+    const connection = await this.#browsing.soon();
+    const dead = deadQueue(queue);
+    if (!(await connection.check(dead))) return;
+    const isQuorum = await isQuorumQueue(connection, dead, this.#settings.queueType);
+    yield* new Browser(this.#browsing, this.#outlet, dead, queue).pages(isQuorum);
   }
 
   async hasQueue(queue: string): Promise<boolean> {
@@ -106,21 +116,22 @@ export class RabbitmqBackend implements Backend {
   }
 
   async isPaused(queue: string): Promise<boolean> {
-    return Boolean((await (await this.#consuming.soon()).check(pauseQueue(queue)))?.messageCount);
+    return isPaused(await this.#consuming.soon(), queue);
   }
 
   async setPaused(queue: string, paused: boolean): Promise<void> {
-    const connection = await this.#consuming.soon();
-    if ((await connection.control((channel) => declarePause(channel, queue))) === paused) return;
-    if (paused) await this.#outlet.note(pauseQueue(queue));
-    else await connection.control((channel) => channel.purgeQueue(pauseQueue(queue)));
+    await setPaused(await this.#consuming.soon(), this.#outlet, queue, paused);
   }
 
   async advance(queue: QueueSpec, cursor: string, step: CursorStep): Promise<void> {
-    await advance(await this.#consuming.soon(), this.#outlet, this.#settings, { queue, cursor, step });
+    await this.#cursors.advance(await this.#consuming.soon(), queue, cursor, step);
+  }
+
+  async cursorNames(queue: string): Promise<string[]> {
+    return this.#cursors.names(await this.#consuming.soon(), queue);
   }
 
   async migrate(queue: QueueSpec, apply: boolean): Promise<string[]> {
-    return new Migration(await this.#consuming.soon(), this.#outlet, this.#settings, queue).run(apply);
+    return new Migration(this.#browsing, await this.#browsing.soon(), this.#outlet, this.#settings, queue).run(apply);
   }
 }

@@ -1,92 +1,138 @@
-import type { ConsumeMessage } from 'amqplib';
-import type { Delivery } from '../../contract/index.ts';
-import { ignore, pending, within } from '../../support/async.ts';
-import { sleep } from '../../support/timers.ts';
-import { type Connection, closeConsuming } from './connection.ts';
-import { lock } from './lock.ts';
+// AMQP can only look at a message by taking it, so there are two ways to leave one where it is.
+//
+// On a classic queue it stays unacked, and goes back to its place when the channel closes. That writes nothing.
+// A quorum queue counts such a return as a failed delivery, and deletes the message at the delivery limit, which a
+// policy can lower. It also returns messages out of order. There, each one is published again and then acked, and
+// after a pass through the whole queue they are in the same order as before.
+import type { Message } from 'amqplib';
+import type { DeadEntry, Packet } from '../../contract/index.ts';
+import type { Connection } from './connection.ts';
+import type { Link } from './link.ts';
+import { lock, lockName } from './lock.ts';
 import type { Outlet } from './outlet.ts';
-import { toPacket } from './properties.ts';
+import { PAGE_SIZE, PageReader, type Taken } from './page-reader.ts';
+import { idOfContent, toPacket } from './properties.ts';
 
-const PAGE = 250;
+const WAIT_FOR_OTHERS_MS = 120_000;
 
-/** If nothing comes for this long, the rest has expired or been taken. */
-const SILENCE = 2000;
-const WAIT_FOR_OTHERS = 120_000;
+/** Some hosts close a connection that has more unacked messages than this. */
+const UNACKED_LIMIT = 1000;
 
 /**
- * Goes through the messages that are in `source` at the call. `replace` moves one to `target`.
- *
- * AMQP can only look at a message by taking it. What is not settled stays unacked, and goes back in order when the
- * channel closes. Meanwhile it is hidden from other readers, so they take turns.
+ * A quorum queue would serve a message that is published again before older ones of a lower priority.
+ * So it is published with priority 0, and this header keeps its own.
  */
-export async function* browse(
-  connection: Connection,
-  outlet: Outlet,
-  source: string,
-  target: string,
-): AsyncGenerator<Delivery[]> {
-  if (!(await connection.check(source))) return;
-  const unlock = await lock(connection, source, WAIT_FOR_OTHERS);
-  try {
-    const count = (await connection.check(source))?.messageCount ?? 0;
-    if (count > 0) yield* pages(connection, outlet, source, target, count);
-  } finally {
-    await unlock();
+const PRIORITY = 'x-holdfast-priority';
+
+const isJob = ({ properties }: Message): boolean =>
+  properties.headers?.['x-attempt'] !== undefined || properties.type !== undefined;
+
+/** Goes through the messages that are in `source` at the call. `redrive` moves one to `target`. */
+export class Browser {
+  readonly #link: Link;
+  readonly #outlet: Outlet;
+  readonly #source: string;
+  readonly #target: string;
+
+  constructor(link: Link, outlet: Outlet, source: string, target: string) {
+    this.#link = link;
+    this.#outlet = outlet;
+    this.#source = source;
+    this.#target = target;
   }
-}
 
-async function* pages(
-  connection: Connection,
-  outlet: Outlet,
-  source: string,
-  target: string,
-  count: number,
-): AsyncGenerator<Delivery[]> {
-  let left = count;
-  let staying = count;
-  const channel = await connection.channel();
-  const arrived: ConsumeMessage[] = [];
-  const tags: string[] = [];
-  let more = pending<boolean>();
-  const receive = (message: ConsumeMessage | null): void => {
-    if (message) arrived.push(message);
-    more.resolve(message !== null);
-  };
+  async *pages(isQuorum: boolean): AsyncGenerator<DeadEntry[]> {
+    const seen = yield* this.#locked((reader, connection) =>
+      isQuorum ? this.#republishing(reader, 0) : this.#leavingUnacked(reader, connection),
+    );
+    if (seen !== undefined) yield* this.#locked((reader) => this.#republishing(reader, seen));
+  }
 
-  const ack = (message: ConsumeMessage): void => {
-    channel.ack(message);
-    staying--;
-  };
-
-  const deliveryOf = (message: ConsumeMessage): Delivery => {
-    const isJob = message.properties.headers?.['x-attempt'] !== undefined || message.properties.type !== undefined;
-    return {
-      packet: toPacket(message, target, isJob),
-      finish: () => ack(message),
-      replace: (successor) => outlet.move(target, successor, isJob, message.properties).then(() => ack(message)),
-      handBack: ignore,
-    };
-  };
-
-  try {
-    await channel.prefetch(PAGE);
-    while (left > 0) {
-      // A consumer stops at a page of unacked messages, so each further page takes a further consumer.
-      if (arrived.length < Math.min(left, PAGE)) tags.push((await channel.consume(source, receive)).consumerTag);
-      while (arrived.length < Math.min(left, PAGE)) {
-        more = pending();
-        if (!(await within(SILENCE, more.promise, () => false))) left = arrived.length;
-      }
-      const page = arrived.splice(0, Math.min(left, PAGE));
-      left -= page.length;
-      yield page.map(deliveryOf);
+  /** What one reader has taken is hidden from the others, so they take turns. */
+  async *#locked<T>(
+    read: (reader: PageReader, connection: Connection) => AsyncGenerator<DeadEntry[], T>,
+  ): AsyncGenerator<DeadEntry[], T> {
+    const connection = await this.#link.soon();
+    const unlock = await lock(connection, this.#source, WAIT_FOR_OTHERS_MS);
+    try {
+      const count = (await connection.check(this.#source))?.messageCount ?? 0;
+      return yield* read(new PageReader(connection, this.#source, count), connection);
+    } finally {
+      await unlock();
     }
-    // A lost connection would otherwise pass for the end of the queue.
-    await channel.checkQueue(source);
-  } finally {
-    await closeConsuming(channel, tags, source);
-    // The broker requeues in its own time, and the next reader must find them all.
-    for (let looks = 0; looks < 100 && ((await connection.check(source))?.messageCount ?? staying) < staying; looks++)
-      await sleep(10);
+  }
+
+  /** If the broker does not allow so many unacked messages, it returns how many of those that stay it has shown. */
+  async *#leavingUnacked(reader: PageReader, connection: Connection): AsyncGenerator<DeadEntry[], number | undefined> {
+    let failed = false;
+    try {
+      for (let page = await reader.next(); page.length > 0; page = await reader.next())
+        yield page.map((taken) => this.#entryOf(taken));
+      return undefined;
+    } catch (error) {
+      failed = true;
+      if (connection.open || reader.acksInDoubt || reader.unacked + PAGE_SIZE < UNACKED_LIMIT) throw error;
+      return reader.unacked;
+    } finally {
+      // After an early end, the last page's acks may still be to send, and a lost connection must not hide that.
+      if (connection.open || !failed) await reader.close();
+    }
+  }
+
+  async *#republishing(reader: PageReader, skip: number): AsyncGenerator<DeadEntry[], undefined> {
+    // In an alarm the broker takes no publish. That has to show before anything is taken.
+    if (reader.left > 0) await this.#outlet.note(lockName(this.#source));
+    let page: readonly Taken[] = [];
+    const nextPage = async (): Promise<boolean> => {
+      const staying = page.filter(({ removed }) => !removed);
+      page = [];
+      await Promise.all(staying.map((taken) => this.#republish(taken)));
+      page = await reader.next();
+      return page.length > 0;
+    };
+    try {
+      for (let toSkip = skip; await nextPage(); toSkip = Math.max(0, toSkip - page.length))
+        yield page.slice(toSkip).map((taken) => this.#entryOf(taken));
+    } finally {
+      try {
+        // The caller may have seen enough, but the order is only right again after the last one.
+        while (page.length > 0) await nextPage();
+      } finally {
+        await reader.close();
+      }
+    }
+  }
+
+  async #republish(taken: Taken): Promise<void> {
+    const { message } = taken;
+    const packet = this.#packetOf(message);
+    const headers = packet.priority > 0 ? { ...packet.headers, [PRIORITY]: `${packet.priority}` } : packet.headers;
+    await this.#outlet.move(this.#source, { ...packet, headers, priority: 0 }, isJob(message), message.properties);
+    taken.removed = true;
+  }
+
+  #entryOf(taken: Taken): DeadEntry {
+    const { message } = taken;
+    return {
+      packet: this.#packetOf(message),
+      async remove() {
+        taken.removed = true;
+        return true;
+      },
+      redrive: async (job) => {
+        await this.#outlet.move(this.#target, job, isJob(message), message.properties);
+        taken.removed = true;
+        return true;
+      },
+    };
+  }
+
+  /** Nothing in it may differ from one look to the next, or a dead letter could not be chosen by what was shown. */
+  #packetOf(message: Message): Packet {
+    const packet = toPacket(message, this.#target, isJob(message));
+    const { [PRIORITY]: priority, ...headers } = packet.headers;
+    const { messageId, timestamp = 0 } = message.properties;
+    const id = messageId || idOfContent(message.content);
+    return { ...packet, id, headers, priority: Number(priority) || packet.priority, enqueuedAt: timestamp * 1000 };
   }
 }

@@ -1,6 +1,7 @@
 import type { Channel, ChannelModel, ConfirmChannel } from 'amqplib';
 import { ignore, oneAtATime } from '../../support/async.ts';
 import { codeOf } from '../../support/errors.ts';
+import { sleep } from '../../support/timers.ts';
 
 export const ACCESS_REFUSED = 403;
 const NOT_FOUND = 404;
@@ -67,9 +68,23 @@ export class Connection {
   }
 
   /** Gives nothing if there is no such queue, and does not create it. */
-  async check(queue: string): Promise<{ messageCount: number; consumerCount: number } | undefined> {
+  check(queue: string): Promise<{ messageCount: number; consumerCount: number } | undefined> {
+    return this.#find((channel) => channel.checkQueue(queue));
+  }
+
+  async hasExchange(exchange: string): Promise<boolean> {
+    return (await this.#find((channel) => channel.checkExchange(exchange))) !== undefined;
+  }
+
+  /** The broker requeues in its own time. This waits for that, but not for long, since others may take them. */
+  async untilLength(queue: string, length: number): Promise<void> {
+    for (let looks = 0; looks < 100 && ((await this.check(queue))?.messageCount ?? length) < length; looks++)
+      await sleep(10);
+  }
+
+  async #find<T>(action: (channel: Channel) => Promise<T>): Promise<T | undefined> {
     try {
-      return await this.control((channel) => channel.checkQueue(queue));
+      return await this.control(action);
     } catch (error) {
       if (codeOf(error) === NOT_FOUND) return undefined;
       throw error;

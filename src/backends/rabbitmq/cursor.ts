@@ -1,42 +1,88 @@
 import type { GetMessage } from 'amqplib';
 import type { CursorStep, QueueSpec } from '../../contract/index.ts';
-import { ignore } from '../../support/async.ts';
+import { ignore, oneAtATime } from '../../support/async.ts';
 import type { Connection } from './connection.ts';
 import { lock } from './lock.ts';
 import type { Outlet } from './outlet.ts';
 import type { Settings } from './settings.ts';
 import { declareQueue, hashedQueue, plainArguments } from './topology.ts';
 
-/**
- * A cursor is the last message of a queue of its own, changed under a lock.
- *
- * The packet is confirmed before the new state, and that before the old state is acked. A process that dies in the
- * milliseconds between the first two leaves the step to be taken again, which publishes the same id twice.
- */
-export async function advance(
-  connection: Connection,
-  outlet: Outlet,
-  settings: Settings,
-  { queue, cursor, step }: { queue: QueueSpec; cursor: string; step: CursorStep },
-): Promise<void> {
-  const name = hashedQueue(queue.name, 'cron', cursor);
-  const unlock = await lock(connection, name, settings.enqueueTimeout);
-  try {
-    const channel = await connection.channel();
+/** A client cannot list queues, so the cursor with this name holds the names of a queue's other cursors. */
+const INDEX = '';
+
+/** A cursor is the last message of a queue of its own, changed under a lock. */
+export class Cursors {
+  readonly #outlet: Outlet;
+  readonly #settings: Settings;
+  /** The cursors that this process has put in their index, by the names of their queues. */
+  readonly #indexed = new Set<string>();
+  readonly #inTurn = oneAtATime();
+
+  constructor(outlet: Outlet, settings: Settings) {
+    this.#outlet = outlet;
+    this.#settings = settings;
+  }
+
+  async advance(connection: Connection, queue: QueueSpec, cursor: string, step: CursorStep): Promise<void> {
+    const name = hashedQueue(queue.name, 'cron', cursor);
+    const { existed, exists } = await this.#change(connection, name, step, queue);
+    if (existed && exists && this.#indexed.has(name)) return;
+    await this.#changeIndex(connection, queue.name, (names) => (exists ? names.add(cursor) : names.delete(cursor)));
+    if (exists) this.#indexed.add(name);
+  }
+
+  async names(connection: Connection, queue: string): Promise<string[]> {
+    return [...(await this.#changeIndex(connection, queue, ignore))];
+  }
+
+  async #changeIndex(
+    connection: Connection,
+    queue: string,
+    change: (names: Set<string>) => void,
+  ): Promise<Set<string>> {
+    let names = new Set<string>();
+    const step: CursorStep = (state) => {
+      names = new Set(JSON.parse(state ?? '[]'));
+      change(names);
+      return { state: names.size > 0 ? JSON.stringify([...names]) : undefined };
+    };
+    await this.#inTurn(() => this.#change(connection, hashedQueue(queue, 'cron', INDEX), step));
+    return names;
+  }
+
+  /**
+   * The packet is confirmed before the new state, and that before the old state is acked. A process that dies in the
+   * milliseconds between the first two leaves the step to be taken again, which publishes the same id twice.
+   */
+  async #change(
+    connection: Connection,
+    name: string,
+    step: CursorStep,
+    target?: QueueSpec,
+  ): Promise<{ existed: boolean; exists: boolean }> {
+    if (!(await connection.check(name)) && step(undefined)?.state === undefined)
+      return { existed: false, exists: false };
+    const unlock = await lock(connection, name, this.#settings.enqueueTimeout);
     try {
-      await declareQueue(channel, name, plainArguments(settings.queueType));
-      let last: GetMessage | undefined;
-      for (let next = await channel.get(name); next; next = await channel.get(name)) last = next;
-      const change = step(last?.content.toString());
-      if (change?.packet) await outlet.publish(queue, [change.packet]);
-      // Written again even if unchanged: a requeue is not confirmed, and the next reader could find nothing.
-      const state = change?.state ?? last?.content.toString();
-      if (state !== undefined) await outlet.note(name, state);
-      if (last) channel.ack(last, true);
+      const channel = await connection.channel();
+      try {
+        await declareQueue(channel, name, plainArguments(this.#settings.queueType));
+        let last: GetMessage | undefined;
+        for (let next = await channel.get(name); next; next = await channel.get(name)) last = next;
+        const { state, packet } = step(last?.content.toString()) ?? { state: last?.content.toString() };
+        if (packet && target) await this.#outlet.publish(target, [packet]);
+        if (state === undefined) await channel.deleteQueue(name);
+        else {
+          // Written again even if unchanged: a requeue is not confirmed, and the next reader could find nothing.
+          await this.#outlet.note(name, state);
+          if (last) channel.ack(last, true);
+        }
+        return { existed: last !== undefined, exists: state !== undefined };
+      } finally {
+        await channel.close().catch(ignore);
+      }
     } finally {
-      await channel.close().catch(ignore);
+      await unlock();
     }
-  } finally {
-    await unlock();
   }
 }

@@ -4,14 +4,19 @@ import { sleep } from '../../support/timers.ts';
 import type { Connection } from './connection.ts';
 import { Inlet } from './inlet.ts';
 import type { Link } from './link.ts';
-import { tryLock } from './lock.ts';
+import { lockName, tryLock } from './lock.ts';
 import type { Outlet } from './outlet.ts';
+import { checkPauseName } from './pause.ts';
+import { QueueWatch } from './queue-watch.ts';
 import type { Settings } from './settings.ts';
-import { declareAll, declarePause } from './topology.ts';
+import { checkNotTaken, declareAll } from './topology.ts';
 
 /** How often a consumer looks whether its queue is paused, and one that stands by tries for the lock. */
 const LOOK_EVERY = 1000;
 const TRY_AGAIN_AFTER = 250;
+
+/** The broker frees a dead worker's lock and requeues its jobs side by side. Those jobs have to be back first. */
+const TAKE_OVER_AFTER_MS = 250;
 
 /** Keeps one consumer subscribed: it declares and opens a channel, and does so again whenever that is lost. */
 export class Feed implements Subscription {
@@ -22,6 +27,7 @@ export class Feed implements Subscription {
   readonly #stop = new AbortController();
   #inlet: Inlet | undefined;
   #unlock: (() => Promise<void>) | undefined;
+  #lockedOn: Connection | undefined;
   #running: Promise<void> | undefined;
 
   constructor(link: Link, outlet: Outlet, settings: Settings, consumer: Consumer) {
@@ -34,7 +40,10 @@ export class Feed implements Subscription {
   /** Only the first declare can reject. Later failures are reported and tried again. */
   async start(): Promise<void> {
     const connection = await this.#link.soon();
-    await this.#declare(connection);
+    const { exclusive, queue } = this.consumer;
+    await checkPauseName(connection, queue.name);
+    if (exclusive) await checkNotTaken(connection, queue.name, lockName(queue.name));
+    await declareAll(connection, queue, this.#settings);
     this.#running = this.#run();
   }
 
@@ -47,40 +56,47 @@ export class Feed implements Subscription {
     await this.#running;
   }
 
-  #declare(connection: Connection): Promise<void> {
-    return connection.control((channel) => declareAll(channel, this.consumer.queue, this.#settings));
-  }
-
   async #run(): Promise<void> {
     const { signal } = this.#stop;
     for (let first = true; !signal.aborted; first = false) {
+      let keepLock = false;
       try {
         const connection = await abortable(this.#link.connection(), signal);
         if (!first) {
-          await this.#declare(connection);
-          await this.#outlet.holds.rebind(connection, this.consumer.queue.name);
+          await declareAll(connection, this.consumer.queue, this.#settings);
         }
+        await this.#outlet.holds.rebind(connection, this.consumer.queue.name);
         await this.#consume(connection);
+        keepLock = !signal.aborted;
       } catch (error) {
         if (!signal.aborted) this.consumer.report((this.#link.down && this.#link.lastError) || (error as Error));
       }
       await this.#inlet?.close();
       if (this.#inlet) this.consumer.revoke();
-      await this.#unlock?.();
       this.#inlet = undefined;
-      this.#unlock = undefined;
+      if (!keepLock) await this.#releaseLock();
       await this.#pause(TRY_AGAIN_AFTER, signal);
     }
+    await this.#releaseLock();
   }
 
-  /** Returns when the feed is closed, and throws when the channel is lost. */
+  async #releaseLock(): Promise<void> {
+    await this.#unlock?.();
+    this.#unlock = undefined;
+  }
+
+  /** Returns when the feed or the channel is closed from this side, and throws when the channel is lost. */
   async #consume(connection: Connection): Promise<void> {
     const { exclusive, queue } = this.consumer;
-    while (exclusive && !this.#unlock) {
+    if (exclusive && this.#lockedOn !== connection) await this.#releaseLock();
+    for (let stoodBy = false; exclusive && !this.#unlock; stoodBy = true) {
       this.#unlock = await tryLock(connection, queue.name);
-      if (!this.#unlock) await sleep(LOOK_EVERY, undefined, { signal: this.#stop.signal });
+      this.#lockedOn = connection;
+      if (this.#unlock && !stoodBy) break;
+      await sleep(this.#unlock ? TAKE_OVER_AFTER_MS : LOOK_EVERY, undefined, { signal: this.#stop.signal });
     }
-    await this.#lookAtPause(connection);
+    const watch = new QueueWatch(connection, this.consumer, this.#outlet.holds, this.#settings);
+    await watch.lookAtPause();
     const channel = await connection.channel();
     const lost = new AbortController();
     channel.on('error', (error) => lost.abort(error));
@@ -91,15 +107,17 @@ export class Feed implements Subscription {
     while (!ended.aborted) {
       inlet.refresh();
       await this.#pause(LOOK_EVERY, ended);
-      if (!ended.aborted) await abortable(this.#lookAtPause(connection), ended).catch(ignore);
+      if (!ended.aborted) await abortable(this.#look(connection, watch, inlet), ended).catch(ignore);
     }
     if (!inlet.closedOnPurpose) lost.signal.throwIfAborted();
   }
 
-  /** The flag lives on one node. While that node is down, the queue stays as it was last seen. */
-  async #lookAtPause(connection: Connection): Promise<void> {
-    const paused = await connection.control((channel) => declarePause(channel, this.consumer.queue.name)).catch(ignore);
-    if (typeof paused === 'boolean') this.consumer.setPaused(paused);
+  async #look(connection: Connection, watch: QueueWatch, inlet: Inlet): Promise<void> {
+    await watch.lookAtPause();
+    await inlet.checkConsumer();
+    // This counts as a use of the lock's queue, so that an `expires` policy leaves it alone.
+    if (this.#unlock) await connection.check(lockName(this.consumer.queue.name));
+    await watch.lookAtQueues();
   }
 
   #pause(millis: number, signal: AbortSignal): Promise<void> {

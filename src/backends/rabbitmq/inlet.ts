@@ -3,7 +3,9 @@ import type { Channel, ConsumeMessage } from 'amqplib';
 import type { Consumer, Delivery, Outgoing, Packet } from '../../contract/index.ts';
 import { Errands, ignore, oncePerTick } from '../../support/async.ts';
 import { Listed, Roster } from '../../support/roster.ts';
+import { sleep } from '../../support/timers.ts';
 import { type Connection, closeConsuming } from './connection.ts';
+import { earlyBy } from './early.ts';
 import type { Outlet } from './outlet.ts';
 import { toPacket } from './properties.ts';
 import { Tally } from './tally.ts';
@@ -18,6 +20,15 @@ const SHRINK_EVERY = 1000;
  * as suspect. A killer further on is near the start after its next crash.
  */
 const EXTRA_SUSPECTS = 50;
+
+/** A job that is early by no more than this waits in memory. Clocks that differ a little are enough to cause that. */
+const LONGEST_WAIT_IN_MEMORY_MS = 1000;
+
+/** After this many looks in a row at which the consumer should have got something and did not, it counts as gone. */
+const MAX_SILENT_LOOKS = 2;
+
+const EMPTY_ACK_WAIT_MS = 100;
+const LONGEST_ACK_WAIT_MS = 700;
 
 class AmqpDelivery extends Listed implements Delivery {
   readonly packet: Packet;
@@ -73,6 +84,7 @@ export class Inlet {
   #changing: Promise<void> | undefined;
   #changedAt = 0;
   #redeliveredInARow = 0;
+  #silentLooks = 0;
 
   constructor(connection: Connection, channel: Channel, consumer: Consumer, outlet: Outlet, fixed: boolean) {
     this.#fixed = fixed;
@@ -104,6 +116,20 @@ export class Inlet {
     return this.#closing;
   }
 
+  /** The broker does not always say that a consumer has gone, as when its queue is deleted while it subscribes. */
+  async checkConsumer(): Promise<void> {
+    const tag = this.#tag;
+    const found = await this.#connection.check(this.#consumer.queue.name);
+    if (!tag || tag !== this.#tag || this.#changing || this.#closing) return;
+    const silent = !found?.consumerCount || (found.messageCount > 0 && this.#hasRoom);
+    this.#silentLooks = silent ? this.#silentLooks + 1 : 0;
+    if (this.#silentLooks < MAX_SILENT_LOOKS) return;
+    this.#silentLooks = 0;
+    this.#consumer.report(new Error('RabbitMQ has stopped delivering to this worker, so it subscribes again'));
+    // If the queue is gone, this closes the channel, and the feed declares it again.
+    this.#changeSubscription(this.#prefetch);
+  }
+
   /** Whether the channel was closed from this side. */
   get closedOnPurpose(): boolean {
     return this.#closing !== undefined;
@@ -116,34 +142,69 @@ export class Inlet {
     await this.#clearing.ended();
     if (!this.#open) return;
     this.#ack();
+    if (this.#requeuesByClosing && this.#tag) await this.#untilAcksCount().catch(ignore);
     this.#open = false;
-    await closeConsuming(this.#channel, this.#tag ? [this.#tag] : [], this.#consumer.queue.name);
+    const { name } = this.#consumer.queue;
+    await closeConsuming(this.#channel, this.#tag && !this.#requeuesByClosing ? [this.#tag] : [], name);
+    if (!this.#requeuesByClosing || !this.#consumer.exclusive) return;
+    // The next consumer must not be given later jobs before these are back.
+    await this.#connection.untilLength(name, this.#unsettled.size + this.#toRequeue.length).catch(ignore);
+  }
+
+  /**
+   * A busy quorum queue's acks are held back, and forgotten at a close. Each one that counts brings another message,
+   * so all have counted when the consumer is full again. With an empty queue there is no such sign, only time.
+   */
+  async #untilAcksCount(): Promise<void> {
+    for (let waited = 0; waited < LONGEST_ACK_WAIT_MS && this.#open && this.#hasRoom; waited += 10) {
+      await sleep(10);
+      if (waited >= EMPTY_ACK_WAIT_MS && !(await this.#connection.check(this.#consumer.queue.name))?.messageCount)
+        return;
+    }
+  }
+
+  get #hasRoom(): boolean {
+    return this.#unsettled.size + this.#toRequeue.length < this.#prefetch;
   }
 
   #flush(): void {
     if (!this.#open || this.#closing) return;
     this.#ack();
     if (this.#changing) return;
-    const prefetch = this.#wantedPrefetch();
-    if (prefetch !== this.#prefetch) {
-      // A failure here closes the channel, and the feed starts again.
-      this.#changing = this.#resubscribe(prefetch)
-        .catch(ignore)
-        .then(() => {
-          this.#changing = undefined;
-          this.refresh();
-        });
+    if (this.#requeuesByClosing && this.#tag && (this.#consumer.window === 0 || this.#returning)) {
+      if (this.#unsettled.size === 0) void this.close();
       return;
     }
-    // Only now, or the broker would send them straight back to the consumer that is being replaced.
-    if (!this.#requeuesByClosing)
+    const prefetch = this.#wantedPrefetch();
+    if (prefetch !== this.#prefetch) this.#changeSubscription(prefetch);
+    else if (this.#toRequeue.length > 0) {
+      // Only now, or the broker would send them straight back to the consumer that is being replaced.
       for (const message of this.#toRequeue.splice(0)) this.#channel.nack(message, false, true);
-    else if (this.#unsettled.size === 0) void this.close();
+      this.refresh();
+    }
   }
 
-  /** A 3.x quorum queue reorders what is nacked, but not what a close returns. Keys depend on the order. */
+  /**
+   * A quorum queue reorders what is nacked, and puts what was on its way to a cancelled consumer first.
+   * Only a close of the channel returns everything in its order, which keys depend on.
+   */
   get #requeuesByClosing(): boolean {
-    return this.#fixed && this.#consumer.exclusive && this.#toRequeue.length > 0;
+    return this.#fixed && this.#consumer.ordered;
+  }
+
+  /** Jobs with keys are on their way back. What arrives until they are there must follow them, and not run first. */
+  get #returning(): boolean {
+    return this.#consumer.ordered && this.#toRequeue.length > 0;
+  }
+
+  #changeSubscription(prefetch: number): void {
+    // A failure here closes the channel, and the feed starts again.
+    this.#changing = this.#resubscribe(prefetch)
+      .catch(ignore)
+      .then(() => {
+        this.#changing = undefined;
+        this.refresh();
+      });
   }
 
   /** One cumulative ack covers all before the oldest that is still running. The rest do not wait for that one. */
@@ -164,7 +225,7 @@ export class Inlet {
   /** The window, in steps that double, because a new prefetch takes a new consumer. */
   #wantedPrefetch(): number {
     const { window } = this.#consumer;
-    if (window === 0 || this.#requeuesByClosing) return 0;
+    if (window === 0 || this.#returning) return 0;
     this.#base = Math.min(this.#base, window);
     if (this.#fixed) return Math.min(this.#consumer.fixedWindow, MAX_PREFETCH);
     const wanted = Math.min(this.#base + Math.floor(2 ** Math.ceil(Math.log2(window - this.#base))), MAX_PREFETCH);
@@ -191,18 +252,42 @@ export class Inlet {
       return;
     }
     const { name, format } = this.#consumer.queue;
+    this.#silentLooks = 0;
     this.#redeliveredInARow = message.fields.redelivered ? this.#redeliveredInARow + 1 : 0;
     const suspect = message.fields.redelivered && this.#redeliveredInARow <= this.#base + EXTRA_SUSPECTS;
     const tally = suspect ? new Tally(this.#connection, this.#outlet, name, message) : undefined;
     const delivery = new AmqpDelivery(this, message, toPacket(message, name, format === 'job'), tally);
     this.#unsettled.add(delivery);
-    // What one read of the socket brings is delivered together, and outside amqplib's frame loop.
-    if (this.#arrived.push(delivery) === 1) void Promise.resolve().then(this.#deliver);
+    const early = earlyBy(message, delivery.packet.dueAt);
+    if (early > 0) void this.#holdAgain(delivery, early);
+    else this.#arrive(delivery);
   };
+
+  async #holdAgain(delivery: AmqpDelivery, early: number): Promise<void> {
+    if (early <= LONGEST_WAIT_IN_MEMORY_MS) {
+      await sleep(early + 1);
+      this.#arrive(delivery);
+      return;
+    }
+    const causes = "Either a policy of the broker matches the hold queues, or the machines' clocks differ";
+    this.#consumer.report(new Error(`A job came out of its hold early, and is held again. ${causes}`));
+    await this.replace(delivery, { ...delivery.packet, dueAt: Date.now() + early }).catch(async (error: Error) => {
+      this.#consumer.report(error);
+      await sleep(LONGEST_WAIT_IN_MEMORY_MS, undefined, { ref: false });
+      delivery.handBack();
+    });
+  }
+
+  /** What one read of the socket brings is delivered together, and outside amqplib's frame loop. */
+  #arrive(delivery: AmqpDelivery): void {
+    if (this.#arrived.push(delivery) === 1) void Promise.resolve().then(this.#deliver);
+  }
 
   readonly #deliver = (): void => {
     const deliveries = this.#arrived;
     this.#arrived = [];
-    if (this.#open && !this.#closing) this.#consumer.deliver(deliveries);
+    if (!this.#open || this.#closing) return;
+    if (this.#returning) for (const delivery of deliveries) delivery.handBack();
+    else this.#consumer.deliver(deliveries);
   };
 }

@@ -1,11 +1,11 @@
 import type { Socket } from 'node:net';
-import { connect } from 'amqplib';
+import { connect, credentials } from 'amqplib';
 import { closedError } from '../../contract/index.ts';
 import { abortable, ignore, within } from '../../support/async.ts';
-import { HoldfastError, reasonOf } from '../../support/errors.ts';
+import { fullReasonOf, HoldfastError, reasonOf } from '../../support/errors.ts';
 import { sleep } from '../../support/timers.ts';
 import { Connection } from './connection.ts';
-import { addressOf, type Settings } from './settings.ts';
+import { addressOf, credentialsOf, type Settings } from './settings.ts';
 
 const CONNECT_TIMEOUT = 5000;
 const CLOSE_TIMEOUT = 1000;
@@ -101,7 +101,9 @@ export class Link {
     this.#socket = socket;
     const clientProperties = { connection_name: `${connectionName} ${this.#role}` };
     const options = { ...tls, signal: socket.signal, noDelay: true, timeout: CONNECT_TIMEOUT, clientProperties };
-    const connection = new Connection(await connect(url.href, options));
+    const connection = new Connection(
+      await connect(url.href, { ...options, credentials: credentials.plain(...credentialsOf(url)) }),
+    );
     const { stream } = connection.model.connection as unknown as { stream: Socket };
     // amqplib handles a whole read before anyone can listen, so a close may have come with the opening.
     if (stream.writableEnded || stream.destroyed) throw new Error('it closed the connection at once');
@@ -133,7 +135,7 @@ function writeOncePerTick(socket: Socket): void {
 }
 
 function explain(error: unknown): string {
-  const reason = reasonOf(error instanceof AggregateError ? error.errors[0] : error);
+  const reason = fullReasonOf(error);
   if (reason.includes('ACCESS-REFUSED')) return 'the user name or password was refused';
   if (reason.includes('Expected ConnectionOpenOk'))
     return 'the virtual host does not exist, or this user may not use it';

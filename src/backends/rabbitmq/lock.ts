@@ -3,6 +3,8 @@ import { codeOf, HoldfastError } from '../../support/errors.ts';
 import { sleep } from '../../support/timers.ts';
 import { type Connection, RESOURCE_LOCKED } from './connection.ts';
 
+export const lockName = (queue: string): string => `${queue}.lock`;
+
 /** The broker lets a connection declare its own exclusive queue twice, so those are remembered here. */
 const held = new WeakMap<Connection, Set<string>>();
 
@@ -11,7 +13,7 @@ const held = new WeakMap<Connection, Set<string>>();
  * Resolves with a function that releases it, or with nothing if it is taken.
  */
 export async function tryLock(connection: Connection, queue: string): Promise<(() => Promise<void>) | undefined> {
-  const name = `${queue}.lock`;
+  const name = lockName(queue);
   const mine = held.get(connection) ?? new Set();
   if (mine.has(name)) return undefined;
   held.set(connection, mine.add(name));

@@ -2,12 +2,21 @@ import type { Channel } from 'amqplib';
 import type { QueueSpec } from '../../contract/index.ts';
 import { HoldfastError, reasonOf } from '../../support/errors.ts';
 import { sleep } from '../../support/timers.ts';
-import { browse } from './browse.ts';
+import { Browser } from './browse.ts';
 import type { Connection } from './connection.ts';
+import type { Link } from './link.ts';
 import { tryLock } from './lock.ts';
 import type { Outlet } from './outlet.ts';
 import type { Settings } from './settings.ts';
-import { deadQueue, declareDead, declareQueue, declareWork, Mismatch, plainArguments } from './topology.ts';
+import {
+  deadQueue,
+  declareDead,
+  declareQueue,
+  declareWork,
+  isQuorumQueue,
+  Mismatch,
+  plainArguments,
+} from './topology.ts';
 
 /** A queue whose length changes in this time still has producers. */
 const WATCH_FOR = 500;
@@ -22,12 +31,14 @@ interface Step {
  * place before it is acked in the old one, and the plan is read from the broker alone, so a kill can be resumed from.
  */
 export class Migration {
+  readonly #link: Link;
   readonly #connection: Connection;
   readonly #outlet: Outlet;
   readonly #settings: Settings;
   readonly #queue: QueueSpec;
 
-  constructor(connection: Connection, outlet: Outlet, settings: Settings, queue: QueueSpec) {
+  constructor(link: Link, connection: Connection, outlet: Outlet, settings: Settings, queue: QueueSpec) {
+    this.#link = link;
     this.#connection = connection;
     this.#outlet = outlet;
     this.#settings = settings;
@@ -61,8 +72,10 @@ export class Migration {
   async #planRetryQueue(): Promise<Step | undefined> {
     const { name } = this.#queue;
     const retry = `${name}.retry`;
-    const found = await this.#checkUnused(retry);
-    if (!found) return undefined;
+    const found = await this.#connection.check(retry);
+    // One with a dead queue of its own is a work queue that happens to have this name.
+    if (!found || (await this.#connection.check(deadQueue(retry)))) return undefined;
+    await this.#checkUnused(retry);
     return {
       words: `Move the ${found.messageCount} jobs of ${retry} onto ${name}, where they are ready at once, and delete ${retry}`,
       take: async () => {
@@ -121,16 +134,15 @@ export class Migration {
     if (Number(after?.messageCount) > Number(before?.messageCount)) {
       throw this.#refuse(`jobs are still arriving in ${name}. Stop its producers, and let its held jobs come due`);
     }
-    // Only a quorum queue has this argument, and that kind cannot be deleted on the condition that it is empty.
-    const probe = await this.#mismatch((channel) => declareQueue(channel, name, plainArguments('classic')));
-    if (probe && /quorum|x-delivery-limit/.test(probe.message)) {
+    // That kind cannot be deleted on the condition that it is empty.
+    if (await isQuorumQueue(this.#connection, name, 'classic')) {
       throw this.#refuse(`${name} is a quorum queue, which cannot be deleted safely. Drain it, and delete it yourself`);
     }
   }
 
   async #moveAndDelete(source: string, target: string): Promise<void> {
-    for await (const page of browse(this.#connection, this.#outlet, source, target)) {
-      await Promise.all(page.map((delivery) => delivery.replace(delivery.packet)));
+    for await (const page of new Browser(this.#link, this.#outlet, source, target).pages(false)) {
+      await Promise.all(page.map((entry) => entry.redrive(entry.packet)));
     }
     try {
       await this.#connection.control((channel) => channel.deleteQueue(source, { ifEmpty: true, ifUnused: true }));

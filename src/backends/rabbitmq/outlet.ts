@@ -1,6 +1,8 @@
-import type { Channel, MessageProperties } from 'amqplib';
+import { performance } from 'node:perf_hooks';
+import type { MessageProperties } from 'amqplib';
 import { bytesOf, type Outgoing, type QueueSpec } from '../../contract/index.ts';
-import { expiring, type Holds, ladder, type Route } from './holds.ts';
+import { expiring, type Holds, type Route } from './holds.ts';
+import { Ladders } from './ladder.ts';
 import type { Letter } from './letter.ts';
 import type { Link } from './link.ts';
 import { toOptions } from './properties.ts';
@@ -26,7 +28,7 @@ export class Outlet {
   readonly #routes = new WeakMap<QueueSpec, { work: Route; dead: Route }>();
 
   constructor(link: Link, settings: Settings) {
-    this.holds = settings.holds === 'durable' ? ladder : expiring;
+    this.holds = settings.holds === 'durable' ? new Ladders() : expiring;
     this.#settings = settings;
     this.#publisher = new Publisher(link, settings.enqueueTimeout);
   }
@@ -37,9 +39,11 @@ export class Outlet {
     signal?: AbortSignal,
     original?: MessageProperties,
   ): Promise<undefined> {
+    // From here on a delay runs on the steady clock, since the publish may have to wait for the broker.
+    const clockOffset = Date.now() - performance.now();
     const letters = packets.map(
       (packet): Letter => ({
-        route: () => this.#route(queue, packet),
+        route: () => this.#route(queue, packet, clockOffset),
         encode: () => ({
           content: bytesOf(packet.body),
           options: toOptions(packet, queue.format === 'job', queue.contentType, original),
@@ -71,20 +75,20 @@ export class Outlet {
     return this.#publisher.close();
   }
 
-  #route(queue: QueueSpec, { kind, dueAt }: Outgoing): Route {
+  #route(queue: QueueSpec, { kind, dueAt, enqueuedAt, priority }: Outgoing, clockOffset: number): Route {
     let routes = this.#routes.get(queue);
     if (!routes) {
-      const declare = (channel: Channel): Promise<void> => declareAll(channel, queue, this.#settings);
+      const declare: Route['declare'] = (connection) => declareAll(connection, queue, this.#settings);
       routes = { work: direct(queue.name, declare), dead: direct(deadQueue(queue.name), declare) };
       this.#routes.set(queue, routes);
     }
     if (kind === 'dead') return routes.dead;
-    const delay = dueAt - Date.now();
+    const delay = dueAt === enqueuedAt ? 0 : Math.round(dueAt - clockOffset - performance.now());
     const { work } = routes;
     if (delay <= 0) return work;
     const granularity = kind === 'deferral' ? this.#settings.deferGranularity : this.#settings.retryGranularity;
-    const hold = this.holds.route(queue.name, Math.ceil(delay / granularity) * granularity);
+    const hold = this.holds.route(queue.name, Math.ceil(delay / granularity) * granularity, priority);
     // `mandatory` says nothing of the hop out of a hold, so the work queue is declared with it.
-    return { ...hold, declare: (channel) => work.declare(channel).then(() => hold.declare(channel)) };
+    return { ...hold, declare: (connection) => work.declare(connection).then(() => hold.declare(connection)) };
   }
 }

@@ -1,10 +1,11 @@
 // Packets as AMQP messages, and back.
-import { randomUUID } from 'node:crypto';
+import { createHash, randomUUID } from 'node:crypto';
 import type { Message, MessageProperties, Options } from 'amqplib';
 import { type Headers, NO_HEADERS, type Outgoing, type Packet } from '../../contract/index.ts';
 
 const ATTEMPT = 'x-attempt';
 const DEFERRALS = 'x-deferrals';
+const ATTEMPTS = 'x-attempts';
 const DUE_AT = 'x-holdfast-due-at';
 
 /** With its own history on it, RabbitMQ 3.x takes a copy's second pass through a hold for a cycle, and drops it. */
@@ -28,10 +29,15 @@ function readHeaders(table: Record<string, unknown>, isJob: boolean): Headers {
   return entries ? Object.fromEntries(entries) : NO_HEADERS;
 }
 
+/** For a message that has no id, and is not to be given one. */
+export function idOfContent(content: Buffer): string {
+  return createHash('sha256').update(content).digest('hex').slice(0, 32);
+}
+
 export function toPacket({ content, properties }: Message, queue: string, isJob: boolean): Packet {
   const { messageId, type, priority, timestamp, headers = {} } = properties;
   return {
-    id: messageId || randomUUID(),
+    id: messageId || (isJob ? idOfContent(content) : randomUUID()),
     name: (isJob && type) || queue,
     body: content,
     headers: readHeaders(headers, isJob),
@@ -73,6 +79,11 @@ export function toOptions(
   original?: MessageProperties,
 ): Options.Publish {
   const headers = writeHeaders(packet.headers, original?.headers);
+  // Other programs read this header of a dead letter as an unsigned integer.
+  if (/^\d{1,9}$/.test(packet.headers[ATTEMPTS] ?? ''))
+    headers[ATTEMPTS] = { '!': 'uint32', value: Number(packet.headers[ATTEMPTS]) };
+  // A packet on a queue of jobs has no counters if its body is no envelope, or if it is only being moved.
+  const asItWas = isJob && original && !packet.counters;
   if (isJob) {
     headers[ATTEMPT] = packet.counters?.attempt ?? original?.headers?.[ATTEMPT];
     headers[DEFERRALS] = packet.counters?.deferrals ?? original?.headers?.[DEFERRALS];
@@ -81,11 +92,11 @@ export function toOptions(
   return {
     mandatory: true,
     persistent: true,
-    messageId: packet.id,
-    type: isJob ? packet.name : original?.type,
+    messageId: asItWas ? original.messageId : packet.id,
+    type: isJob && !asItWas ? packet.name : original?.type,
     // Always set: from 4.3 a quorum queue takes a missing priority for 4.
     priority: Math.min(packet.priority, 255),
-    timestamp: isJob ? undefined : Math.floor(packet.enqueuedAt / 1000),
+    timestamp: isJob ? original?.timestamp : Math.floor(packet.enqueuedAt / 1000),
     headers,
     contentType: original ? original.contentType : contentType,
     contentEncoding: original?.contentEncoding,

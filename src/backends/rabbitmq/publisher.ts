@@ -3,7 +3,7 @@ import type { ConfirmChannel, Message } from 'amqplib';
 import { closedError } from '../../contract/index.ts';
 import { ignore, within } from '../../support/async.ts';
 import { Alarm, monotonicClock } from '../../support/clock.ts';
-import { codeOf, HoldfastError, reasonOf } from '../../support/errors.ts';
+import { codeOf, type ErrorCode, HoldfastError, reasonOf } from '../../support/errors.ts';
 import { Fifo } from '../../support/fifo.ts';
 import { Roster } from '../../support/roster.ts';
 import { setImmediate, sleep } from '../../support/timers.ts';
@@ -118,7 +118,7 @@ export class Publisher {
 
   async #declare(connection: Connection, route: Route): Promise<void> {
     const sentAt = performance.now();
-    await connection.control(route.declare);
+    await route.declare(connection);
     // Expiring holds have a name for each delay, and are of no use to remember for long.
     if (this.#declared.size > 10_000) this.#declared.clear();
     this.#declared.set(route.name, sentAt);
@@ -187,7 +187,7 @@ export class Publisher {
     const again = new Fifo<Send>();
     for (const { send, bytes } of this.#inFlight.drain()) {
       const blamed = refusal && (maxBytes ? bytes > maxBytes : ++send.refusals >= MAX_REFUSALS);
-      if (blamed) this.#fail(send.call, explain(refusal));
+      if (blamed) this.#fail(send.call, explain(refusal, maxBytes ? 'limit' : 'storage'));
       else again.push(send);
     }
     for (const send of this.#waiting.drain()) again.push(send);
@@ -227,8 +227,8 @@ function isRefusal(error: unknown): boolean {
   return codeOf(error) === ACCESS_REFUSED || codeOf(error) === PRECONDITION_FAILED;
 }
 
-function explain(cause: unknown): HoldfastError {
+function explain(cause: unknown, code: ErrorCode = 'storage'): HoldfastError {
   return cause instanceof HoldfastError
     ? cause
-    : new HoldfastError('storage', `RabbitMQ refused: ${reasonOf(cause)}`, { cause });
+    : new HoldfastError(code, `RabbitMQ refused: ${reasonOf(cause)}`, { cause });
 }

@@ -1,4 +1,6 @@
+import { unescape as unescapeUtf8 } from 'node:querystring';
 import type { ConnectionOptions } from 'node:tls';
+import { HoldfastError, show } from '../../support/errors.ts';
 import * as opt from '../../support/options.ts';
 
 export interface RabbitmqOptions {
@@ -17,7 +19,7 @@ export interface RabbitmqOptions {
   enqueueTimeout?: opt.Duration;
   /** A connection that is silent for twice this long counts as lost. Default '20s', or the URL's `heartbeat`. */
   heartbeat?: opt.Duration;
-  /** Shown by the broker, with ' publisher' or ' consumer' added. Default 'holdfast'. */
+  /** Shown by the broker, with ' publisher', ' consumer' or ' admin' added. Default 'holdfast'. */
   connectionName?: string;
   /** For `amqps:` URLs: `ca`, `cert`, `key` and whatever else `tls.connect` takes. */
   tls?: ConnectionOptions;
@@ -37,14 +39,33 @@ export interface Settings {
 const urlRule: opt.Rule<URL> = {
   accepts: 'an amqp:// or amqps:// URL, with any special characters in its password percent-encoded',
   secret: true,
-  read(value) {
-    const url = typeof value === 'string' && URL.canParse(value) ? new URL(value) : undefined;
+  read(value, name) {
+    // The parser would drop a tab or a line break without a word.
+    if (typeof value !== 'string' || /\p{Cc}/u.test(value.trim()) || !URL.canParse(value)) return undefined;
+    const url = new URL(value);
     // An unescaped '/', '?' or '#' in a password moves its start into the host, where errors would show it.
-    const sound =
-      url?.hostname && /^amqps?:$/.test(url.protocol) && !`${url.pathname}${url.search}${url.hash}`.includes('@');
-    return sound ? url : undefined;
+    if (!url.hostname || !/^amqps?:$/.test(url.protocol) || url.hash || `${url.pathname}${url.search}`.includes('@'))
+      return undefined;
+    for (const [key, text] of url.searchParams) {
+      const problem = problemWithParameter(key, text);
+      if (problem) throw new HoldfastError('invalid-option', `${name} has the parameter ${show(key)}, ${problem}`);
+    }
+    return url;
   },
 };
+
+/** Other clients take more from a URL than amqplib does. Passing over one of these would connect in another way. */
+function problemWithParameter(key: string, text: string): string | undefined {
+  if (key === 'heartbeat' && !/^\d+$/.test(text)) return 'which must be a whole number of seconds';
+  if (/ssl|tls|cert|key|verify|server_name/i.test(key)) return 'which is not read. Use amqps:// and the tls option';
+  if (/vhost|user|pass/i.test(key)) return 'which is not read. Write amqp://user:password@host/vhost';
+  return undefined;
+}
+
+/** amqplib would read the percent-encoded bytes as Latin-1, and so get every other letter wrong. */
+export function credentialsOf({ username, password }: URL): [user: string, password: string] {
+  return username || password ? [unescapeUtf8(username), unescapeUtf8(password)] : ['guest', 'guest'];
+}
 
 const rules = {
   queueType: opt.oneOf('classic', 'quorum'),
@@ -62,6 +83,8 @@ export function readSettings(url: unknown, options: unknown): Settings {
   const urls = (Array.isArray(url) && url.length > 0 ? url : [url]).map((one) =>
     opt.readValue('rabbitmq: the URL', one, urlRule),
   );
+  if (given.tls && Object.keys(given.tls).length > 0 && urls.some(({ protocol }) => protocol === 'amqp:'))
+    throw new HoldfastError('invalid-option', 'rabbitmq: tls is set, but amqp:// is not encrypted. Use amqps://');
   for (const { searchParams } of urls) {
     if (heartbeat || !searchParams.has('heartbeat'))
       searchParams.set('heartbeat', `${Math.ceil((heartbeat ?? 20_000) / 1000)}`);

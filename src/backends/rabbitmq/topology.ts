@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto';
 import type { Channel } from 'amqplib';
 import type { QueueSpec } from '../../contract/index.ts';
 import { codeOf, HoldfastError, reasonOf } from '../../support/errors.ts';
-import { PRECONDITION_FAILED } from './connection.ts';
+import { type Connection, PRECONDITION_FAILED } from './connection.ts';
 import type { Settings } from './settings.ts';
 
 type Arguments = Record<string, string | number>;
@@ -15,7 +15,9 @@ const MAX_NAME_BYTES = 255 - '.cron.0123456789abcdef.lock'.length;
 const NO_DELIVERY_LIMIT = 2 ** 31 - 1;
 
 export const deadQueue = (queue: string): string => `${queue}.dead`;
-export const pauseQueue = (queue: string): string => `${queue}.paused`;
+
+/** The names that holdfast makes from the name of a work queue, which is the first group. */
+const INNER_NAME = /^(.+)\.(dead|paused|lock|migrating|hold(\.\d+)+|deferred\.\d+|(cron|runs)\.[\da-f]{16})$/;
 
 /** For a queue that belongs to something with a name of any length. */
 export function hashedQueue(queue: string, kind: 'cron' | 'runs', owner: string | Uint8Array): string {
@@ -95,12 +97,42 @@ export async function declareDead(channel: Channel, queue: string, { queueType }
   await declareQueue(channel, deadQueue(queue), plainArguments(queueType), WAYS_FORWARD);
 }
 
-export async function declareAll(channel: Channel, queue: QueueSpec, settings: Settings): Promise<void> {
-  await declareWork(channel, queue, settings);
-  await declareDead(channel, queue.name, settings);
+export async function declareAll(connection: Connection, queue: QueueSpec, settings: Settings): Promise<void> {
+  await checkNotInner(connection, queue.name);
+  await connection.control(async (channel) => {
+    await declareWork(channel, queue, settings);
+    await declareDead(channel, queue.name, settings);
+  });
 }
 
-/** A queue is paused while this one holds a message. Resolves with whether it does. */
-export async function declarePause(channel: Channel, queue: string): Promise<boolean> {
-  return (await declareQueue(channel, pauseQueue(queue), plainArguments('classic'))) > 0;
+/** A queue with such a name that is in use already may stay, for as long as there is nothing for it to collide with. */
+async function checkNotInner(connection: Connection, name: string): Promise<void> {
+  const owner = INNER_NAME.exec(name)?.[1];
+  if (owner === undefined || ((await connection.check(name)) && !(await connection.check(owner)))) return;
+  const problem = `On RabbitMQ, holdfast keeps the name ${name} for the inner workings of a queue named ${owner}`;
+  throw new HoldfastError('invalid-option', `${problem}. Give this queue a name with another ending`);
+}
+
+/** Refuses `queue` if one of its inner names belongs to a work queue, which is known by having a dead queue. */
+export async function checkNotTaken(connection: Connection, queue: string, inner: string): Promise<void> {
+  if (!(await connection.check(deadQueue(inner)))) return;
+  const problem = `On RabbitMQ, ${queue} needs the name ${inner} for its inner workings, but that is a queue of jobs`;
+  throw new HoldfastError('invalid-option', `${problem}. Rename one of the two`);
+}
+
+/** A client can learn a queue's type only by declaring it. */
+export async function isQuorumQueue(
+  connection: Connection,
+  name: string,
+  guess: Settings['queueType'],
+): Promise<boolean> {
+  try {
+    await connection.control((channel) => declareQueue(channel, name, plainArguments(guess)));
+    return guess === 'quorum';
+  } catch (error) {
+    if (!(error instanceof Mismatch)) throw error;
+    if (guess === 'quorum') return isQuorumQueue(connection, name, 'classic');
+    // Only a quorum queue has a delivery limit.
+    return error.argument === 'x-delivery-limit' || error.message.includes("'quorum'");
+  }
 }

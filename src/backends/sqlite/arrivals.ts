@@ -1,4 +1,5 @@
 import { NO_HEADERS, type Outgoing } from '../../contract/index.ts';
+import { CLOCK_PRECISION_MS, HELD_AT } from './clock-steps.ts';
 import type { Connection } from './connection.ts';
 import { finish, remove } from './line.ts';
 import { register } from './queues.ts';
@@ -20,7 +21,7 @@ const JOIN_LINE = `
 
 const CLEAR_KEY = 'UPDATE holdfast_jobs SET unique_key = NULL WHERE seq = ?';
 
-/** Ready jobs are served in order of `due_at`, so a clock that is set back must not let new ones overtake. */
+/** Ready jobs are served in order of `due_at`. This keeps their order through a step that `followClock` cannot see. */
 let latestReady = 0;
 
 /** The new jobs of one transaction. They are gathered, and stored together by `flush`. */
@@ -78,12 +79,19 @@ export class Arrivals {
 
   #gather(queue: string, packet: Outgoing, key: string | null): void {
     const { id, name, body, priority, enqueuedAt } = packet;
-    const state = packet.kind === 'dead' ? DEAD : packet.dueAt > this.#now ? HELD : READY;
-    if (state === READY) latestReady = Math.max(latestReady, packet.dueAt);
-    const dueAt = state === READY ? latestReady : packet.dueAt;
-    const headers = packet.headers === NO_HEADERS ? null : JSON.stringify(packet.headers);
+    const isHeld = packet.dueAt > this.#now && packet.dueAt !== enqueuedAt;
+    const state = packet.kind === 'dead' ? DEAD : isHeld ? HELD : READY;
+    const dueAt = state === READY ? this.#readySince(packet) : packet.dueAt;
+    const stored = state === HELD && !packet.dueAtIsDate ? { ...packet.headers, [HELD_AT]: this.#now } : packet.headers;
+    const headers = stored === NO_HEADERS ? null : JSON.stringify(stored);
     this.#values[state].push(this.#idOf(queue), dueAt, priority, enqueuedAt, key, id, name, headers, body);
     if (key !== null) this.#keys.add(key);
+  }
+
+  #readySince({ dueAt }: Outgoing): number {
+    if (latestReady > this.#now + CLOCK_PRECISION_MS) latestReady = this.#now;
+    latestReady = Math.max(latestReady, Math.min(dueAt, this.#now));
+    return latestReady;
   }
 
   #find(queue: string, key: string): [seq: number, id: string] | undefined {

@@ -5,7 +5,7 @@ import {
   type Counts,
   type CursorStep,
   closedError,
-  type Delivery,
+  type DeadEntry,
   type Outgoing,
   type Packet,
   type QueueSpec,
@@ -70,22 +70,20 @@ export class SqliteBackend implements Backend {
     return (await this.#file.read((sql) => jobs.count(sql, queue))) ?? { ready: 0, running: 0, held: 0, dead: 0 };
   }
 
-  async *browseDead(queue: string): AsyncGenerator<Delivery[]> {
+  async *browseDead(queue: string): AsyncGenerator<DeadEntry[]> {
     // Counted first, so that redriven jobs which die again are not met a second time.
     const total = (await this.#file.read((sql) => jobs.countDead(sql, queue))) ?? 0;
     for await (const page of this.#pages(queue, DEAD, total)) {
-      let removal: Promise<unknown> | undefined;
-
-      yield page.map((job) => ({
-        packet: job,
-        finish: () => {
-          removal = this.#file.write((sql) => jobs.removeDead(sql, job));
-        },
-        replace: (successor) =>
-          this.#file.write((sql, arrivals) => jobs.removeDead(sql, job) && arrivals.add(queue, successor), queue),
-        handBack: ignore,
+      yield page.map((letter) => ({
+        packet: letter,
+        remove: () => this.#change(queue, (sql) => jobs.removeDead(sql, letter)),
+        redrive: (job) =>
+          this.#change(queue, (sql, arrivals) => {
+            const removed = jobs.removeDead(sql, letter);
+            if (removed) arrivals.add(queue, job);
+            return removed;
+          }),
       }));
-      await removal;
     }
   }
 
@@ -126,6 +124,10 @@ export class SqliteBackend implements Backend {
       if (next) queues.writeCursor(sql, name, cursor, next.state);
       if (next?.packet) arrivals.add(name, next.packet);
     });
+  }
+
+  async cursorNames(queue: string): Promise<string[]> {
+    return (await this.#file.read((sql) => queues.cursorNames(sql, queue))) ?? [];
   }
 
   async listCursors(queue: string): Promise<string[]> {

@@ -1,4 +1,4 @@
-import { existsSync, rmSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import Sqlite, { type Database } from 'better-sqlite3';
 import { isBusy } from './failures.ts';
 
@@ -43,11 +43,5 @@ export class FileLock {
 
   release(): void {
     this.#db.close();
-  }
-
-  /** Only for a path that nobody will lock again. */
-  destroy(): void {
-    this.release();
-    rmSync(this.#db.name, { force: true });
   }
 }

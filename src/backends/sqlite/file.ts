@@ -2,12 +2,15 @@ import { performance } from 'node:perf_hooks';
 import { closedError } from '../../contract/index.ts';
 import { ignore, oncePerTick, type Pending, pending } from '../../support/async.ts';
 import { Alarm, monotonicClock } from '../../support/clock.ts';
+import { HoldfastError } from '../../support/errors.ts';
 import { sleep } from '../../support/timers.ts';
 import { Arrivals } from './arrivals.ts';
+import { followClock } from './clock-steps.ts';
 import type { Connection } from './connection.ts';
 import { explain, isBusy, isDamage } from './failures.ts';
+import { errorFor } from './file-check.ts';
 import { LogSync } from './log-sync.ts';
-import { openExisting, openForWriting } from './open.ts';
+import { OpenDatabase } from './open-database.ts';
 import { bellFor } from './watcher.ts';
 
 /** How long a call waits for another connection's write lock. */
@@ -25,9 +28,11 @@ export interface Participant {
   /** A write has changed this queue, or any queue. */
   changed(queue: string | undefined): void;
   committed(): void;
+  rolledBack(): void;
   /** Runs once everybody has been told of the commit, because it runs handlers, which may write again. */
   deliver(): void;
-  failed(error: Error): void;
+  /** `unsure` means that the commit may have taken effect all the same. */
+  failed(error: Error, unsure: boolean): void;
   backendClosing(): Promise<void>;
 }
 
@@ -49,8 +54,7 @@ export class File {
   readonly schedule: () => void = oncePerTick(() => this.#commit());
   readonly #shared: boolean;
   readonly #retry = new Alarm(monotonicClock, this.schedule);
-  #writer: Connection | undefined;
-  #reader: Connection | undefined;
+  #database: OpenDatabase | undefined;
   #batch: Batch | undefined;
   #log: LogSync | undefined;
   #ring: () => void = ignore;
@@ -91,9 +95,9 @@ export class File {
     for (const since = performance.now(); ; await sleep(1)) {
       if (this.#closed) throw closedError('sqlite');
       try {
-        if (!this.#writer) this.#reader ??= openExisting(this.path, this.#shared);
-        const sql = this.#writer ?? this.#reader;
-        return sql && read(sql);
+        this.#dropIfStale();
+        this.#database ??= OpenDatabase.forReading(this.path, this.#shared);
+        return this.#database && read(this.#database.sql);
       } catch (error) {
         if (!isBusy(error) || performance.now() - since > LOCK_WAIT) throw explain(this.path, error);
       }
@@ -110,8 +114,7 @@ export class File {
     this.participants.clear();
     this.#retry.clear();
     await this.#log?.close();
-    this.#reader?.db.close();
-    this.#writer?.db.close();
+    this.#database?.close();
   }
 
   #commit(): void {
@@ -125,13 +128,26 @@ export class File {
     const participants = [...this.participants];
     try {
       if (this.#damage) throw this.#damage;
-      const sql = this.#open();
+      const database = this.#openForWriting();
+      const { sql } = database;
       if (!batch && !participants.some((participant) => participant.needsCommit(sql))) return;
       sql.run('BEGIN IMMEDIATE');
       for (const participant of participants) participant.settle(sql);
       if (batch) this.#apply(batch, sql);
       for (const participant of participants) participant.claim(sql);
+      // Another thread may have copied the files meanwhile. Without the write lock, a commit could overwrite another.
+      if (database.locksLost) {
+        sql.run('ROLLBACK');
+        for (const participant of participants) participant.rolledBack();
+        this.schedule();
+        return;
+      }
       sql.run('COMMIT');
+      if (database.state !== 'intact') {
+        const problem = 'had its files copied, moved or removed during a commit, so what was written may not be there';
+        this.#rejectAll(new HoldfastError('storage', `${this.path} ${problem}`), true);
+        return;
+      }
     } catch (error) {
       this.#fail(error);
       return;
@@ -145,19 +161,41 @@ export class File {
     this.#log?.request(batch?.done);
   }
 
-  #open(): Connection {
-    this.#writer ??= openForWriting(this.path, this.#shared);
-    if (!this.#log) {
+  #openForWriting(): OpenDatabase {
+    this.#dropIfStale();
+    if (this.#database?.writable) return this.#database;
+    const database = OpenDatabase.forWriting(this.path, this.#shared);
+    this.#database?.close();
+    this.#database = undefined;
+    try {
       this.#ring = bellFor(this.path);
+      const earlier = this.#log;
       this.#log = new LogSync(this.path, (cause) => {
         this.#damage = explain(this.path, cause);
         return this.#damage;
       });
+      void earlier?.close();
+    } catch (error) {
+      database.close();
+      throw error;
     }
-    return this.#writer;
+    this.#database = database;
+    this.changed(undefined);
+    return database;
+  }
+
+  /** Lets go of a connection whose files have changed, so that the next use opens them again. Throws if it must not. */
+  #dropIfStale(): void {
+    const state = this.#database?.state ?? 'intact';
+    if (state === 'intact') return;
+    this.#database?.abandon();
+    // Another file may hold other jobs under the same numbers. And the application's connection is not ours to reopen.
+    if (state === 'replaced' || this.#shared) throw errorFor(state, this.path);
+    this.#database = undefined;
   }
 
   #apply({ writes, lastWrites, queues }: Batch, sql: Connection): void {
+    if (followClock(sql)) this.changed(undefined);
     const arrivals = new Arrivals(sql);
     for (const write of writes) write(sql, arrivals);
     arrivals.flush();
@@ -167,18 +205,22 @@ export class File {
 
   #fail(cause: unknown): void {
     const now = performance.now();
-    const began = this.#writer?.db.inTransaction;
-    if (began) this.#writer?.db.exec('ROLLBACK');
+    const began = this.#database?.sql.db.inTransaction;
+    if (began) this.#database?.sql.db.exec('ROLLBACK');
     if (!began && isBusy(cause) && now - (this.#batch?.since ?? now) < LOCK_WAIT) {
       this.#retry.by(now + 1);
       return;
     }
     const error = explain(this.path, cause);
     if (isDamage(cause)) this.#damage = error;
+    this.#rejectAll(error, false);
+  }
+
+  #rejectAll(error: Error, unsure: boolean): void {
     this.#batch?.done.reject(error);
     this.#batch = undefined;
-    for (const participant of this.participants) participant.failed(error);
-    this.#restUntil = now + TRY_AGAIN_AFTER_FAILURE;
+    for (const participant of this.participants) participant.failed(error, unsure);
+    this.#restUntil = performance.now() + TRY_AGAIN_AFTER_FAILURE;
     this.schedule();
   }
 }

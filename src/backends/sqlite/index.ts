@@ -1,9 +1,9 @@
-import { resolve } from 'node:path';
-import type { Database } from 'better-sqlite3';
+import Sqlite, { type Database } from 'better-sqlite3';
 import type { Backend } from '../../contract/index.ts';
 import { HoldfastError } from '../../support/errors.ts';
 import { either, having, readValue, text } from '../../support/options.ts';
 import { SqliteBackend } from './backend.ts';
+import { inMemoryError, readPath } from './path.ts';
 import { SharedSqliteBackend } from './shared-backend.ts';
 
 const fileRule = either({ ...text, accepts: 'a path' }, having<Database>('prepare', 'an open better-sqlite3 database'));
@@ -16,14 +16,10 @@ const fileRule = either({ ...text, accepts: 'a path' }, having<Database>('prepar
  */
 export function sqlite(file: string | Database): Backend {
   const given = readValue('sqlite: the file', file, fileRule);
-  if (typeof given === 'string' ? given === ':memory:' : given.memory) {
-    throw new HoldfastError(
-      'invalid-option',
-      "sqlite needs a file on disk. For tests, use memory() from 'holdfast/memory'",
-    );
-  }
-  if (typeof given !== 'string') return new SharedSqliteBackend(given);
-  if (given.includes('://'))
-    throw new HoldfastError('invalid-option', 'sqlite needs the path of a file, but got a URL');
-  return new SqliteBackend(resolve(given), false);
+  if (typeof given === 'string') return new SqliteBackend(readPath(given), false);
+  if (given.memory) throw inMemoryError();
+  if (given instanceof Sqlite) return new SharedSqliteBackend(given);
+  const problem = 'this connection is not from the copy of better-sqlite3 that holdfast loads';
+  const danger = "Two copies of SQLite in one process undo each other's locks and lose data";
+  throw new HoldfastError('invalid-option', `sqlite: ${problem}. ${danger}. Install only one (npm ls better-sqlite3)`);
 }

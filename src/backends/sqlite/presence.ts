@@ -1,6 +1,7 @@
 import { randomInt } from 'node:crypto';
-import { realpathSync, rmSync } from 'node:fs';
+import { realpathSync, rmSync, statSync } from 'node:fs';
 import type { Connection } from './connection.ts';
+import { DATABASE_LOCK, LockCheck, listDescriptors } from './descriptors.ts';
 import { FileLock } from './file-lock.ts';
 import { claimedBy, putBack } from './line.ts';
 import { disown } from './queues.ts';
@@ -15,11 +16,14 @@ function lockPath(sql: Connection, id: number): string {
  */
 export class Presence {
   readonly id: number = randomInt(1, 2 ** 47);
-  readonly #lock: FileLock | undefined;
+  readonly #path: string;
+  #lock: FileLock | undefined;
+  #check: LockCheck | undefined;
 
   /** Runs in a transaction. The lock comes first, so that nobody ever sees the row without it. */
   constructor(sql: Connection) {
-    this.#lock = FileLock.take(lockPath(sql, this.id));
+    this.#path = lockPath(sql, this.id);
+    this.#takeLock();
     try {
       sql.run('INSERT INTO holdfast_workers VALUES (?)', this.id);
     } catch (error) {
@@ -33,8 +37,24 @@ export class Presence {
     return sql.row('SELECT 1 FROM holdfast_workers WHERE id = ?', this.id) !== undefined;
   }
 
+  /** A process loses its lock when it reads or copies the lock's file, as a backup of the folder does. */
+  keepLock(): void {
+    if (!this.#check || (this.#lock && !this.#check.lost)) return;
+    this.#lock?.release();
+    this.#takeLock();
+  }
+
   end(): void {
-    this.#lock?.destroy();
+    this.#check?.close();
+    this.#check = undefined;
+    this.#lock?.release();
+    rmSync(this.#path, { force: true });
+  }
+
+  #takeLock(): void {
+    this.#check?.close();
+    this.#lock = FileLock.take(this.#path);
+    this.#check = new LockCheck(statSync(this.#path), DATABASE_LOCK, listDescriptors());
   }
 }
 

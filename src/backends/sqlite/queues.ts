@@ -53,8 +53,14 @@ export function readCursor(sql: Connection, queue: string, name: string): string
   return sql.row<[string]>('SELECT state FROM holdfast_cursors WHERE queue = ? AND name = ?', queue, name)?.[0];
 }
 
-export function writeCursor(sql: Connection, queue: string, name: string, state: string): void {
-  sql.run('INSERT OR REPLACE INTO holdfast_cursors VALUES (?, ?, ?)', queue, name, state);
+/** An undefined `state` deletes the cursor. */
+export function writeCursor(sql: Connection, queue: string, name: string, state: string | undefined): void {
+  if (state === undefined) sql.run('DELETE FROM holdfast_cursors WHERE queue = ? AND name = ?', queue, name);
+  else sql.run('INSERT OR REPLACE INTO holdfast_cursors VALUES (?, ?, ?)', queue, name, state);
+}
+
+export function cursorNames(sql: Connection, queue: string): string[] {
+  return sql.rows<[string]>('SELECT name FROM holdfast_cursors WHERE queue = ?', queue).flat();
 }
 
 export function listCursors(sql: Connection, queue: string): string[] {

@@ -1,8 +1,9 @@
 import { type Consumer, cutOff, type Subscription } from '../../contract/index.ts';
 import { ignore } from '../../support/async.ts';
 import { Alarm, systemClock } from '../../support/clock.ts';
-import { clearInterval, setInterval } from '../../support/timers.ts';
+import { clearInterval, setInterval, sleep } from '../../support/timers.ts';
 import { Claims } from './claims.ts';
+import { isClockSetBack } from './clock-steps.ts';
 import type { Connection } from './connection.ts';
 import { Feed } from './feed.ts';
 import type { File, Participant } from './file.ts';
@@ -13,6 +14,9 @@ import { canShrink, shrink } from './shrink.ts';
 import { Watcher } from './watcher.ts';
 
 const SWEEP_EVERY = 1000;
+
+/** A live worker whose lock file was copied has this long to take its lock again. It checks five times a second. */
+const RELOCK_WAIT_MS = 300;
 
 /** One worker's stay in the file: its presence, a feed for each of its queues, and the upkeep that workers share. */
 export class Stay implements Participant {
@@ -37,6 +41,8 @@ export class Stay implements Participant {
       await this.#file.writeLast((sql) => {
         for (const { consumer } of this.#feeds) register(sql, consumer.queue.name);
         for (const id of findDeadWorkers(sql)) removeWorker(sql, id, true);
+        // This write runs again if its first transaction is rolled back.
+        this.#claims?.presence.end();
         this.#claims = new Claims(this.#file, new Presence(sql));
         for (const feed of this.#feeds) feed.hasWork(sql, this.#claims.presence.id, Date.now());
       });
@@ -69,9 +75,11 @@ export class Stay implements Participant {
   }
 
   needsCommit(sql: Connection): boolean {
-    const { finished, handedBack, presence } = this.#claims as Claims;
+    const { finished, handedBack, presence, valid } = this.#claims as Claims;
+    presence.keepLock();
     if (finished.length + handedBack.length > 0) return true;
     if (this.#ending) return false;
+    if (!valid) return true;
     this.#noticeOthers(sql);
     const now = Date.now();
     if (this.#feeds.some((feed) => feed.hasWork(sql, presence.id, now))) return true;
@@ -82,14 +90,15 @@ export class Stay implements Participant {
 
   settle(sql: Connection): void {
     let claims = this.#claims as Claims;
-    if (!claims.presence.isRegistered(sql)) {
+    claims.presence.keepLock();
+    if (!claims.valid || !claims.presence.isRegistered(sql)) {
       claims.valid = false;
       if (this.#ending) return;
       claims.presence.end();
       claims = new Claims(this.#file, new Presence(sql));
       for (const { consumer } of this.#feeds) consumer.revoke();
       this.#report(
-        new Error('This worker was taken for dead, as its lock file was removed. Its running jobs run again'),
+        new Error('This worker was taken for dead, as its files were copied or removed. Its running jobs run again'),
       );
       this.#claims = claims;
     }
@@ -121,8 +130,14 @@ export class Stay implements Participant {
     for (const feed of this.#feeds) feed.deliver(this.#claims as Claims);
   }
 
-  failed(error: Error): void {
+  rolledBack(): void {
     for (const feed of this.#feeds) feed.rolledBack();
+  }
+
+  failed(error: Error, unsure: boolean): void {
+    this.rolledBack();
+    // Not knowing which jobs are its own, the worker gives all of them up and registers again.
+    if (unsure) (this.#claims as Claims).valid = false;
     this.#report(error);
   }
 
@@ -138,10 +153,12 @@ export class Stay implements Participant {
   async #sweep(): Promise<void> {
     const idle = this.#idle;
     this.#idle = true;
-    const dead = await this.#file.read(findDeadWorkers);
-    if (dead?.length) {
+    if (await this.#file.read(isClockSetBack)) await this.#file.write(ignore);
+    if ((await this.#file.read(findDeadWorkers))?.length) {
+      await sleep(RELOCK_WAIT_MS, undefined, { ref: false });
+      if (this.#ending) return;
       await this.#file.writeLast((sql) => {
-        for (const id of dead) removeWorker(sql, id, true);
+        for (const id of findDeadWorkers(sql)) removeWorker(sql, id, true);
         this.#file.changed(undefined);
       });
     }

@@ -1,4 +1,5 @@
-import { type Body, NO_HEADERS, type Packet } from '../../contract/index.ts';
+import { type Body, type Headers, NO_HEADERS, type Packet } from '../../contract/index.ts';
+import { HELD_AT } from './clock-steps.ts';
 import type { Connection } from './connection.ts';
 
 /** One read loads about this much at most, however many jobs were asked for. */
@@ -19,6 +20,11 @@ export const SELECT_STORED = `
 
 type Row = [number, string, string, Body | null, string | null, number, number, number, number | null, number];
 
+function readHeaders(text: string): Headers {
+  const { [HELD_AT]: _, ...headers } = JSON.parse(text);
+  return Object.keys(headers).length > 0 ? headers : NO_HEADERS;
+}
+
 /** Runs a query that starts with `SELECT_STORED`. */
 export function select(sql: Connection, query: string, ...values: unknown[]): Stored[] {
   const found: Stored[] = [];
@@ -26,7 +32,7 @@ export function select(sql: Connection, query: string, ...values: unknown[]): St
   for (const row of sql.rows<Row>(query, ...values)) {
     const [seq, id, name, short, text, priority, enqueuedAt, dueAt, unfinishedRuns, keyed] = row;
     const body = short ?? sql.row<[Body]>('SELECT body FROM holdfast_jobs WHERE seq = ?', seq)?.[0] ?? '';
-    const headers = text === null ? NO_HEADERS : JSON.parse(text);
+    const headers = text === null ? NO_HEADERS : readHeaders(text);
     found.push({ id, name, body, headers, priority, enqueuedAt, dueAt, seq, keyed: keyed === 1, unfinishedRuns });
     bytes += body.length;
     if (bytes > READ_BYTES) break;

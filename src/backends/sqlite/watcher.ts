@@ -1,4 +1,5 @@
 import { type FSWatcher, realpathSync, utimesSync, watch } from 'node:fs';
+import { basename, dirname } from 'node:path';
 import { performance } from 'node:perf_hooks';
 import { ignore } from '../../support/async.ts';
 import { Alarm, monotonicClock } from '../../support/clock.ts';
@@ -17,7 +18,7 @@ const BELL = '-shm';
  */
 export class Watcher {
   readonly #alarm: Alarm;
-  readonly #events: FSWatcher[] = [];
+  readonly #events: FSWatcher | undefined;
   #lastWrite = 0;
 
   constructor(path: string, check: () => void) {
@@ -33,8 +34,10 @@ export class Watcher {
       check();
     };
     try {
-      for (const suffix of ['-wal', BELL])
-        this.#events.push(watch(realpathSync(path) + suffix, written).on('error', ignore));
+      const real = realpathSync(path);
+      const names = ['-wal', BELL].map((suffix) => basename(real) + suffix);
+      // The folder and not the files: macOS opens a file to watch it, and closing it again would drop SQLite's locks.
+      this.#events = watch(dirname(real), (_, name) => names.includes(name ?? '') && written()).on('error', ignore);
     } catch {
       // The system is out of watches. The slow checks remain.
     }
@@ -42,7 +45,7 @@ export class Watcher {
 
   close(): void {
     this.#alarm.clear();
-    for (const events of this.#events) events.close();
+    this.#events?.close();
   }
 }
 

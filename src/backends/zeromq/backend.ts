@@ -5,7 +5,7 @@ import {
   type Consumer,
   type Counts,
   closedError,
-  type Delivery,
+  type DeadEntry,
   type Outgoing,
   type QueueSpec,
   type Subscription,
@@ -127,7 +127,7 @@ export class ZmqBackend implements Backend {
     return this.store.counts(queue);
   }
 
-  browseDead(queue: string): AsyncIterable<readonly Delivery[]> {
+  browseDead(queue: string): AsyncIterable<readonly DeadEntry[]> {
     return this.store.browseDead(queue);
   }
 

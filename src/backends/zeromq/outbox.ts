@@ -18,6 +18,7 @@ const TRY_AGAIN_AFTER = 1000;
 export class Outbox implements Consumer {
   readonly queue: QueueSpec;
   readonly exclusive = false;
+  readonly ordered = false;
   readonly fixedWindow = 100;
   readonly #store: Backend;
   readonly #sender: Sender;

@@ -69,6 +69,7 @@ export class Subscriber {
     return {
       queue: consumer.queue,
       exclusive: consumer.exclusive,
+      ordered: consumer.ordered,
       fixedWindow: consumer.fixedWindow,
       get window() {
         return Math.ceil(consumer.window * 1.25);

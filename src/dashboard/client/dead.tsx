@@ -21,8 +21,8 @@ export function DeadLetters({ queue, version, act }: PanelProps): JSX.Element {
   const [ticked, setTicked] = useState<string[]>([]);
   const own: Params = [['queue', queue.key]];
   const groups = useRead('groups', own, `${version} ${queue.counts?.dead}`, 3000);
-  const group = groups.data?.find((one) => `${filterOf(one)}` === wanted);
-  const total = group?.count ?? groups.data?.reduce((sum, one) => sum + one.count, 0) ?? queue.counts?.dead ?? 0;
+  const group = groups.data?.largest.find((one) => `${filterOf(one)}` === wanted);
+  const total = group?.count ?? groups.data?.total ?? queue.counts?.dead ?? 0;
   const offset = Math.min(page, Math.max(0, Math.ceil(total / PAGE_SIZE) - 1)) * PAGE_SIZE;
   const letters = useRead('dead', [...own, ...filterOf(group), ['offset', `${offset}`]], `${version} ${total}`);
   const selected = ticked.filter((id) => letters.data?.some((letter) => letter.id === id));
@@ -34,10 +34,7 @@ export function DeadLetters({ queue, version, act }: PanelProps): JSX.Element {
 
   /** With ids it acts on those, and without on all that was counted in the matching groups. */
   const buttons = (ids: string[], what: string): JSX.Element | undefined => {
-    const shown: Params = [
-      ...filterOf(group),
-      ['diedBy', `${Math.max(-1, ...(groups.data ?? []).map(({ lastDiedAt }) => lastDiedAt))}`],
-    ];
+    const shown: Params = [...filterOf(group), ['diedBy', `${groups.data?.lastDiedAt}`], ['limit', `${total}`]];
     const params = [...own, ...(ids.length > 0 ? ids.map((id): Params[number] => ['id', id]) : shown)];
     const question = `Delete ${plural(ids.length || total, 'dead letter')} of ${queue.name} for good?`;
     return (
@@ -66,7 +63,7 @@ export function DeadLetters({ queue, version, act }: PanelProps): JSX.Element {
       {error && <p class="error">{error}</p>}
       {total === 0 && groups.data && <p class="empty">None. Jobs that fail for good will show here.</p>}
       <ul class="groups" aria-label="By error">
-        {groups.data?.slice(0, 20).map((one) => (
+        {groups.data?.largest.map((one) => (
           <li key={`${filterOf(one)}`}>
             <button type="button" aria-pressed={one === group} onClick={() => choose(one === group ? undefined : one)}>
               <b>{count(one.count)}</b>

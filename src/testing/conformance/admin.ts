@@ -99,6 +99,21 @@ export const adminCases: Case[] = [
     },
   },
   {
+    name: 'a redrive and a purge of the same dead letters each report only what they changed, up to their limit',
+    async run(scene) {
+      const job = scene.job();
+      const { admin } = scene;
+      const worker = await scene.work(handle(job, (_, ctx) => ctx.fail('no')));
+      await scene.producer.enqueueMany(job, upTo(12));
+      await scene.dead(job, 12);
+      await worker.stop();
+      assert.equal(await admin.purge(job, { limit: 2 }), 2);
+      const [redriven, purged] = await Promise.all([admin.redrive(job), admin.purge(job)]);
+      assert.equal(redriven + purged, 10);
+      await scene.counts(job, { ready: redriven });
+    },
+  },
+  {
     name: 'a paused worker starts nothing until it resumes',
     async run(scene) {
       const job = scene.job();

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { defineJob, handle, handleBatch, schedule } from '../../index.ts';
+import { type Context, defineJob, handle, handleBatch, schedule } from '../../index.ts';
 import { sleep } from '../../support/timers.ts';
 import { type Case, upTo } from './scene.ts';
 
@@ -134,6 +134,52 @@ export const flowCases: Case[] = [
       assert.equal(most, 1);
     },
   },
+  {
+    name: 'a key belongs to its queue, whatever the name of the job',
+    async run(scene) {
+      const create = scene.job({ exclusive: false });
+      const remove = defineJob<number>('remove', { queue: create.queue });
+      const gate = scene.gate();
+      const started: string[] = [];
+      const run = async (_: number, ctx: Context): Promise<void> => {
+        started.push(ctx.name);
+        await gate.passed;
+      };
+      const worker = await scene.work([create, remove].map((job) => handle(job, run, { key: String })));
+      await scene.producer.enqueue(create, 1);
+      await scene.producer.enqueue(remove, 1);
+      await scene.until(() => worker.load, { busy: 1, waiting: 1 });
+      assert.deepEqual(started, ['work']);
+      gate.open();
+      await scene.until(() => started, ['work', 'remove']);
+    },
+  },
+  ...[undefined, false].map(
+    (exclusive): Case => ({
+      name: `a key keeps its order through pauses, rests and restarts${exclusive === false ? ' on a shared queue' : ''}`,
+      async run(scene) {
+        const job = scene.job({ exclusive, concurrency: 4 });
+        const firstRuns: number[][] = [[], [], []];
+        const run = async (n: number, ctx: Context): Promise<unknown> => {
+          if (ctx.deferrals > 0) return;
+          firstRuns[n % 3]?.push(n);
+          await sleep(1);
+          if (n === 100) return ctx.defer(1, 'rest', { pause: true });
+          if (n === 400) return void worker.stop().then(worker.start);
+          if (n % 500 !== 200) return;
+          worker.pause();
+          void sleep(n === 200 ? 0 : 50).then(() => worker.resume());
+        };
+        const worker = await scene.work(handle(job, run, { key: (n) => `${n % 3}` }));
+        await scene.producer.enqueueMany(job, upTo(1500));
+        await scene.until(() => firstRuns.flat().length >= 1500, true);
+        assert.deepEqual(
+          firstRuns,
+          upTo(3).map((key) => upTo(500).map((n) => 3 * n + key)),
+        );
+      },
+    }),
+  ),
   {
     name: 'a batch closes when it is full or has waited, and a bad item fails alone',
     async run(scene) {

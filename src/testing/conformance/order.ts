@@ -89,6 +89,28 @@ export const orderCases: Case[] = [
     },
   },
   {
+    name: 'held jobs come back on time while others of a higher priority keep being held',
+    async run(scene) {
+      const job = scene.job<string>({ concurrency: 50 });
+      let retried = 0;
+      let polls = 0;
+      await scene.work(
+        handle(job, (kind, ctx) => {
+          if (kind === 'retry') return ctx.attempt === 1 ? ctx.retryAfter(500) : retried++;
+          polls++;
+          return retried < 60 && ctx.defer(500);
+        }),
+      );
+      await scene.producer.enqueue(job, 'poll');
+      await sleep(250);
+      await scene.producer.enqueue(job, 'poll');
+      for (const priority of [0, 3, 7]) await scene.producer.enqueueMany(job, Array(20).fill('retry'), { priority });
+      await scene.until(() => retried, 60);
+      // Behind the deferrals, one retry would get out for every two polls.
+      assert.ok(polls < 40, `the retries took ${polls} polls`);
+    },
+  },
+  {
     name: 'jobs that were read ahead go to another worker when the handlers turn slow',
     needs: ['storage'],
     async run(scene) {

@@ -2,20 +2,18 @@ import type { Clock } from '../../support/clock.ts';
 import type { Handler } from '../handler.ts';
 import type { Task } from '../task.ts';
 import { Batcher } from './batcher.ts';
-import { KeyGate } from './key-gate.ts';
 import { Throttle, type ThrottleHooks } from './throttle.ts';
 
 /** How long a rest goes on past its time for a deferred job that has not come back, as another worker may have it. */
 const REST_GRACE = 250;
 
 /**
- * The gates of one handler, in the order that a task meets them: its key, its batch, and, once it has a slot in
+ * The gates of one handler, in the order that a task meets them: its batch, and, once it has a slot in
  * sight, the rate limit. A gate that the handler does not use does not exist.
  */
 export class Flow {
   readonly #clock: Clock;
   readonly #hooks: ThrottleHooks;
-  readonly #keys: KeyGate | undefined;
   readonly #batcher: Batcher | undefined;
   /** Whether jobs that could start may be queued behind those that the throttle keeps waiting. */
   readonly #shared: boolean;
@@ -31,32 +29,30 @@ export class Flow {
       this.#shared || (hooks.fixedWindow && this.#rest !== undefined && clock.now() < this.#rest.until + REST_GRACE);
     const movable = (task: Task): boolean => worthMoving() && !key && !batch && !task.delivery.answer;
     this.#hooks = { ...hooks, postpone: (task, dueAt) => movable(task) && hooks.postpone(task, dueAt) };
-    this.#keys = key && new KeyGate();
     this.#batcher = batch && new Batcher(batch, clock, hooks.ready);
     this.#throttle = rateLimit && new Throttle(rateLimit, clock, this.#hooks);
   }
 
   /** How many waiting tasks the lane should read past. */
   get passable(): number {
-    return (this.#keys?.waiting ?? 0) + (this.#shared ? (this.#throttle?.waiting ?? 0) : 0);
+    return this.#shared ? (this.#throttle?.waiting ?? 0) : 0;
   }
 
-  admit(task: Task): void {
-    if (this.#rest?.id === task.reading.id) {
-      this.#rest = undefined;
-      this.#throttle?.rest(0);
-    }
-    if (!this.#keys || this.#keys.acquire(task)) this.#gather(task);
+  /** Ends the rest if this is the deferred task that it was waiting for. */
+  arrived(task: Task): void {
+    if (this.#rest?.id !== task.reading.id) return;
+    this.#rest = undefined;
+    this.#throttle?.rest(0);
+  }
+
+  /** Takes a task that has its key, or needs none. */
+  add(task: Task): void {
+    if (this.#batcher) this.#batcher.add(task);
+    else this.#hooks.ready(task);
   }
 
   mayStart(task: Task): boolean {
     return this.#throttle?.pass(task) ?? true;
-  }
-
-  /** Called for every task that leaves the lane, whether it ran or not. */
-  release(task: Task): void {
-    const next = this.#keys?.release(task);
-    if (next) this.#gather(next);
   }
 
   /** Starts nothing until the deferred task is back, so that it runs first. Returns when the last such task is due. */
@@ -69,11 +65,6 @@ export class Flow {
 
   /** Gives up every waiting task and clears every timer. */
   drain(): Task[] {
-    return [this.#keys, this.#batcher, this.#throttle].flatMap((gate) => gate?.drain() ?? []);
-  }
-
-  #gather(task: Task): void {
-    if (this.#batcher) this.#batcher.add(task);
-    else this.#hooks.ready(task);
+    return [this.#batcher, this.#throttle].flatMap((gate) => gate?.drain() ?? []);
   }
 }

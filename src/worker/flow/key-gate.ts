@@ -8,14 +8,15 @@ interface Line {
 
 /**
  * Lets one task of each key through at a time, by priority and then in order of arrival.
- * A key that is not in use takes no memory.
+ * A key belongs to its queue, whatever the job's name. One that is not in use takes no memory.
  */
 export class KeyGate {
   waiting = 0;
-  readonly #lines = new Map<string | undefined, Line>();
+  readonly #lines = new Map<string, Line>();
 
-  /** Whether the task has its key. If not, `release` returns it when its turn comes. */
+  /** Whether the task has its key, or needs none. If not, `release` returns it when its turn comes. */
   acquire(task: Task): boolean {
+    if (task.key === undefined) return true;
     const line = this.#lines.get(task.key);
     if (!line) {
       this.#lines.set(task.key, { owner: task, waiting: undefined });
@@ -28,6 +29,7 @@ export class KeyGate {
   }
 
   release(task: Task): Task | undefined {
+    if (task.key === undefined) return undefined;
     const line = this.#lines.get(task.key);
     if (line?.owner !== task) return undefined;
     const next = line.waiting?.pop();

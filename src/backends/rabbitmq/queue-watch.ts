@@ -1,0 +1,64 @@
+import type { Consumer } from '../../contract/index.ts';
+import { ignore } from '../../support/async.ts';
+import type { Connection } from './connection.ts';
+import type { Holds } from './holds.ts';
+import { hasPauseExchange, hasPauseMessage } from './pause.ts';
+import type { Settings } from './settings.ts';
+import { deadQueue, declareDead } from './topology.ts';
+
+/** In looks, which come once a second. Finding the hold queues leaves errors in the broker's log, so it is rare. */
+const CHECK_HOLDS_EVERY = 5;
+const FIND_HOLDS_EVERY = 300;
+
+const POLICY_ADVICE = 'See whether a policy of the broker matches it by mistake';
+
+/** What a consumer has to ask the broker, because the broker does not tell: a pause, and queues that have gone. */
+export class QueueWatch {
+  readonly #connection: Connection;
+  readonly #consumer: Consumer;
+  readonly #holds: Holds;
+  readonly #settings: Settings;
+  #looks = 0;
+  /** Unknown at first. */
+  #paused: boolean | undefined;
+
+  constructor(connection: Connection, consumer: Consumer, holds: Holds, settings: Settings) {
+    this.#connection = connection;
+    this.#consumer = consumer;
+    this.#holds = holds;
+    this.#settings = settings;
+  }
+
+  /** The flag lives on one node. While that node is down, the queue stays as it was last seen. */
+  async lookAtPause(): Promise<void> {
+    const { name } = this.#consumer.queue;
+    const look = async (): Promise<void> => {
+      // Asking for an exchange that is not there leaves an error in the broker's log, so it is not done at every look.
+      this.#paused =
+        (await hasPauseMessage(this.#connection, name)) ||
+        (this.#paused !== false && (await hasPauseExchange(this.#connection, name)));
+      this.#consumer.setPaused(this.#paused);
+    };
+    await look().catch(ignore);
+  }
+
+  async lookAtQueues(): Promise<void> {
+    const { name } = this.#consumer.queue;
+    const looks = this.#looks++;
+    // The check also counts as a use of a classic queue, so that an `expires` policy leaves it alone.
+    if (!(await this.#connection.check(deadQueue(name)))) {
+      await this.#connection.control((channel) => declareDead(channel, name, this.#settings));
+      this.#reportDeleted([deadQueue(name)]);
+    }
+    if (looks % FIND_HOLDS_EVERY === 0) await this.#holds.count(this.#connection, name);
+    else if (looks % CHECK_HOLDS_EVERY === 0)
+      this.#reportDeleted(await this.#holds.findDeleted(this.#connection, name));
+  }
+
+  #reportDeleted(queues: readonly string[]): void {
+    if (queues.length === 0) return;
+    this.#consumer.report(
+      new Error(`RabbitMQ has deleted ${queues.join(', ')}, with any jobs in it. ${POLICY_ADVICE}`),
+    );
+  }
+}
