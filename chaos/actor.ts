@@ -3,7 +3,7 @@ import { openSync, writeSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createProducer, createWorker, defineJob, defineQueues, handle } from 'holdfast';
 import { openBackend, sabotage } from './backend.ts';
-import { fateOf, HOLD, MAX_ATTEMPTS, type Orders, priorityOf, QUEUE, TIMEOUT } from './plan.ts';
+import { fateOf, HOLD, MAX_ATTEMPTS, type Orders, POLLS, priorityOf, QUEUE, TIMEOUT } from './plan.ts';
 
 const orders: Orders = JSON.parse(process.argv[2] as string);
 const ledger = openSync(orders.ledger, 'a');
@@ -43,6 +43,7 @@ async function work(): Promise<void> {
     if (fate === 'fail') return ctx.fail('as planned');
     if (fate === 'exhaust' || (fate === 'retry' && ctx.attempt < 3)) throw new Error('as planned');
     if (fate === 'defer' && ctx.deferrals === 0) return ctx.defer(HOLD);
+    if (fate === 'poll' && ctx.deferrals < POLLS) return ctx.defer(HOLD);
     if (fate === 'time out' && ctx.attempt === 1) return new Promise(() => {});
     write('done', n);
   });

@@ -1,7 +1,7 @@
 // Judges a campaign from the processes' ledgers and the dead set alone.
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { fateOf, HOLD, MAX_ATTEMPTS } from './plan.ts';
+import { fateOf, HOLD, LATE_AFTER, MAX_ATTEMPTS } from './plan.ts';
 
 export interface Fault {
   name: string;
@@ -17,6 +17,9 @@ export interface Verdict {
   duplicates: number;
   lost: number;
   early: number;
+  /** Holds that ended after the faults were over, and how many of those ended late. */
+  timed: number;
+  late: number;
   /** Attempts beyond the cap, and reruns with no fault at the time. */
   unexplained: number;
 }
@@ -50,8 +53,18 @@ function readStories(dir: string): { stories: Map<number, Story>; overCap: numbe
   return { stories, overCap };
 }
 
-export function audit(dir: string, dead: ReadonlySet<number>, faults: readonly Fault[], onlyCopies: boolean): Verdict {
-  const { stories, overCap } = readStories(dir);
+export interface Evidence {
+  ledger: string;
+  dead: ReadonlySet<number>;
+  faults: readonly Fault[];
+  /** From this time on there were no faults and no backlog. */
+  calmFrom: number;
+  /** Whether a job is owed only once a copy of it was stored. */
+  onlyCopies: boolean;
+}
+
+export function audit({ ledger, dead, faults, calmFrom, onlyCopies }: Evidence): Verdict {
+  const { stories, overCap } = readStories(ledger);
   const verdict: Verdict = {
     accepted: 0,
     owed: 0,
@@ -59,6 +72,8 @@ export function audit(dir: string, dead: ReadonlySet<number>, faults: readonly F
     duplicates: 0,
     lost: 0,
     early: 0,
+    timed: 0,
+    late: 0,
     unexplained: overCap,
   };
   for (const [n, { sentAt, stored, done, rounds }] of stories) {
@@ -72,6 +87,10 @@ export function audit(dir: string, dead: ReadonlySet<number>, faults: readonly F
     for (const [round, [first, second, ...more] = []] of rounds.entries()) {
       if (first === undefined) continue;
       if ((round > 0 || fateOf(n) === 'delayed') && first < before + HOLD) verdict.early++;
+      if (round > 0 && (sentAt ?? 0) >= calmFrom) {
+        verdict.timed++;
+        if (first > before + HOLD + LATE_AFTER) verdict.late++;
+      }
       if (second !== undefined) {
         verdict.duplicates += 1 + more.length;
         // Once a job has forked, its later rounds are doubled by the same fault.

@@ -16,6 +16,7 @@ import { Troupe } from './troupe.ts';
 export interface Settings {
   backend: BackendName;
   jobs: number;
+  jobsPerSecond: number;
   faults: number;
   sabotage: boolean;
   /** Whether this process may mount a small disk of its own. */
@@ -23,7 +24,8 @@ export interface Settings {
   random(): number;
 }
 
-const JOBS_A_SECOND = { sqlite: 5000, rabbitmq: 2000, zeromq: 4000 };
+/** The campaign ends with this many jobs, sent slowly and with no fault, to see that holds end on time. */
+const CALM_JOBS = 1000;
 const LONGEST = 15 * 60_000;
 
 /** Keeps taking every free byte for a while, so that what the database frees does not help it. */
@@ -42,9 +44,9 @@ async function fillDisk(dir: string, millis: number): Promise<void> {
   rmSync(path);
 }
 
-/** Waits until the queue has been empty for longer than a lost connection or a timeout takes to show. */
+/** Waits until the queue has been empty at several looks in a row, since a lost connection takes time to show. */
 async function drained(admin: Admin, deadline: number): Promise<void> {
-  for (let looks = 0; looks < 12; await sleep(400)) {
+  for (let looks = 0; looks < 6; await sleep(400)) {
     if (Date.now() > deadline) throw new Error(`The queue did not drain: ${JSON.stringify(await admin.counts(QUEUE))}`);
     const { ready, running, held } = await admin.counts(QUEUE);
     looks = ready || running || held ? 0 : looks + 1;
@@ -54,6 +56,7 @@ async function drained(admin: Admin, deadline: number): Promise<void> {
 export async function campaign({
   backend,
   jobs,
+  jobsPerSecond,
   faults: count,
   sabotage,
   mounts,
@@ -101,9 +104,13 @@ export async function campaign({
 
   try {
     const producers = backend === 'zeromq' ? 1 : 2;
-    const orders = { backend, store, ledger, sabotage, rate: JOBS_A_SECOND[backend] / producers };
-    for (let n = 0; n < producers; n++)
-      troupe.start({ ...orders, role: 'producer', address: addressAt(backend === 'zeromq' ? port : proxy.port) });
+    const orders = { backend, store, ledger, sabotage, rate: jobsPerSecond / producers };
+    const producer = {
+      ...orders,
+      role: 'producer',
+      address: addressAt(backend === 'zeromq' ? port : proxy.port),
+    } as const;
+    for (let n = 0; n < producers; n++) troupe.start(producer);
     for (let n = 0; n < 2; n++) troupe.start({ ...orders, role: 'worker', address: addressAt(proxy.port) });
 
     // Dealt like cards, so that even a short campaign has every kind. The sabotage shows only when a worker is killed.
@@ -123,10 +130,19 @@ export async function campaign({
     await troupe.dismiss('producer', 'SIGTERM');
     const admin = createAdmin({ backend: observer });
     await drained(admin, deadline);
+
+    const calmFrom = Date.now();
+    const enough = troupe.accepted + CALM_JOBS;
+    if (!sabotage) {
+      troupe.start({ ...producer, rate: 500 });
+      while (troupe.accepted < enough && Date.now() < deadline) await sleep(100);
+      await troupe.dismiss('producer', 'SIGTERM');
+      await drained(admin, deadline);
+    }
     await troupe.dismiss('worker', 'SIGTERM');
     if (troupe.broken > 0) throw new Error(`${troupe.broken} processes ended with an error of their own`);
     const dead = new Set((await admin.dead(QUEUE, { limit: Infinity })).map(({ payload }) => payload as number));
-    return { verdict: audit(ledger, dead, faults, backend === 'zeromq'), faults };
+    return { verdict: audit({ ledger, dead, faults, calmFrom, onlyCopies: backend === 'zeromq' }), faults };
   } finally {
     await Promise.all([troupe.dismiss('producer', 'SIGKILL'), troupe.dismiss('worker', 'SIGKILL')]);
     await observer.close();

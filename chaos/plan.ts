@@ -9,13 +9,20 @@ export const TIMEOUT = 1000;
 /** Every hold is this long: a delay, a backoff and a deferral. */
 export const HOLD = 250;
 
-export type Fate = 'succeed' | 'delayed' | 'retry' | 'defer' | 'time out' | 'fail' | 'exhaust';
+/** While there are no faults, a held job must start again within this many milliseconds of its time. */
+export const LATE_AFTER = 4000;
+
+/** A job that polls defers itself this often. That keeps the top priority in the holds for longer than `LATE_AFTER`. */
+export const POLLS = 24;
+
+export type Fate = 'succeed' | 'delayed' | 'retry' | 'defer' | 'poll' | 'time out' | 'fail' | 'exhaust';
 
 /** Out of every thousand jobs. */
 const SHARES: [Fate, number][] = [
   ['delayed', 40],
   ['retry', 50],
   ['defer', 40],
+  ['poll', 4],
   ['time out', 2],
   ['fail', 10],
   ['exhaust', 10],

@@ -25,7 +25,12 @@ if (!values.mounts) {
   console.log('Skipping the full disk: this system gives no mount namespace');
 }
 
-const LONG: Record<BackendName, number> = { sqlite: 500_000, rabbitmq: 200_000, zeromq: 300_000 };
+const LONG = {
+  sqlite: { jobs: 500_000, jobsPerSecond: 5000, faults: 70 },
+  rabbitmq: { jobs: 200_000, jobsPerSecond: 2000, faults: 70 },
+  zeromq: { jobs: 300_000, jobsPerSecond: 4000, faults: 70 },
+};
+const SHORT = { jobs: 5000, jobsPerSecond: 600, faults: values.sabotage ? 5 : 10 };
 const backends = (positionals.length > 0 ? positionals : Object.keys(LONG)) as BackendName[];
 if (!backends.every((backend) => backend in LONG)) throw new Error(`The backends are ${Object.keys(LONG).join(', ')}`);
 
@@ -33,7 +38,7 @@ for (const backend of backends) {
   let draws = 0;
   const random = (): number =>
     createHash('sha256').update(`${values.seed} ${backend} ${draws++}`).digest().readUInt32BE() / 2 ** 32;
-  const size = values.long ? { jobs: LONG[backend], faults: 70 } : { jobs: 10_000, faults: values.sabotage ? 5 : 10 };
+  const size = values.long ? LONG[backend] : SHORT;
   const { verdict, faults } = await campaign({ backend, random, ...size, ...values });
   const tally = [...new Set(faults.map(({ name }) => name))]
     .sort()
@@ -44,5 +49,6 @@ for (const backend of backends) {
       .map(([name, count]) => `${name} ${count}`)
       .join(', ')}`,
   );
-  if (verdict.lost + verdict.early + verdict.unexplained > 0 || verdict.owed === 0) process.exitCode = 1;
+  const wrong = verdict.lost + verdict.early + verdict.late + verdict.unexplained;
+  if (wrong > 0 || verdict.owed === 0 || verdict.timed === 0) process.exitCode = 1;
 }

@@ -13,7 +13,7 @@ import { node, root, start } from './support/process.ts';
 import { scratchDir } from './support/scratch.ts';
 import { jobOn, stage, upTo } from './support/stage.ts';
 
-const APP = join(root, 'test/fixtures/app.ts');
+const APP = join(root, 'test/fixtures/app.mjs');
 
 function project(url = 'jobs.db') {
   const cwd = scratchDir();

@@ -23,9 +23,9 @@ test('an enqueueMany that would not fit in the heap is refused, and one that fit
     const backend = sqlite(process.env.FILE);
     const job = defineJob('job', { queue: defineQueues({ q: {} }).q });
     function* endless() { for (;;) yield 1; }
-    for (const payloads of [Array(500_000).fill(1), endless(), Array(400).fill('ü€'.repeat(500_000)), Array(120_000).fill(1)])
+    for (const payloads of [Array(120_000).fill(1), Array(500_000).fill(1), endless(), Array(400).fill('ü€'.repeat(500_000))])
       console.log(await createProducer({ backend }).enqueueMany(job, payloads).then(({ length }) => length, ({ code }) => code));
     console.log((await backend.counts('q')).ready);`;
   const run = node(['--max-old-space-size=256', '--input-type=module', '-e', script], { env: { FILE: scratchFile() } });
-  expect(await run.ended).toMatchObject({ code: 0, stdout: 'limit\nlimit\nlimit\n120000\n120000\n' });
+  expect(await run.ended).toMatchObject({ code: 0, stdout: '120000\nlimit\nlimit\nlimit\n120000\n' });
 });

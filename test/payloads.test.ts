@@ -112,6 +112,19 @@ describe('a payload arrives as its type says', () => {
     expect([...msgpack.encode(2 ** 40, LIMITS)]).toEqual([0xcf, 0, 0, 1, 0, 0, 0, 0, 0]);
   });
 
+  test('or is refused, where MessagePack would change its text', async () => {
+    const message = defineMessage('m', { codec: msgpack });
+    const kept = { short: '\ufeffa', inner: `a\ufeff${'b'.repeat(300)}`, emoji: '😀'.repeat(100), constructor: 1 };
+    expect(await roundTrip(message, kept)).toEqual(kept);
+    const refused = [
+      [{ text: `\ufeff${'a'.repeat(300)}` }, 'payload.text starts with a byte order mark'],
+      [{ list: ['😀'.repeat(40).slice(1)] }, 'half of a surrogate pair'],
+      [{ ['😀'.slice(1)]: 1 }, 'half of a surrogate pair'],
+      [JSON.parse('{"a":{"__proto__":1}}'), 'is the key __proto__'],
+    ];
+    for (const [payload, cause] of refused) await expect(roundTrip(message, payload)).rejects.toThrow(cause);
+  });
+
   test('as it was at the call, whatever the sender changes afterwards', async () => {
     const bytes = Buffer.of(1);
     const arriving = roundTrip(defineMessage('m', { codec: raw }), bytes);

@@ -1,5 +1,6 @@
 import type { Packet } from '../contract/index.ts';
 import { DEATH_CAUSES, hasTimeOfDeath, readDeath } from '../formats/dead-letter.ts';
+import { readAny } from '../formats/summary.ts';
 import * as opt from '../support/options.ts';
 
 export const filterRules = {
@@ -22,7 +23,9 @@ export function matcherFor(filter: opt.Options<typeof filterRules>, now: number)
   const { name, cause, reason, diedBy, olderThan = -Infinity, newerThan = Infinity } = filter;
   const ids = filter.ids && new Set(filter.ids);
   return (packet) => {
-    if ((ids && !ids.has(packet.id)) || (name !== undefined && packet.name !== name)) return false;
+    // Another program may have put the id and the name in the envelope alone.
+    const job = hasTimeOfDeath(packet) ? packet : readAny(packet, undefined).reading;
+    if ((ids && !ids.has(job.id)) || (name !== undefined && job.name !== name)) return false;
     const death = readDeath(packet);
     if (diedBy && death.diedAt > diedBy) return false;
     const age = now - death.diedAt.getTime();

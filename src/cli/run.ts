@@ -43,7 +43,7 @@ async function empty(workers: Worker[]): Promise<void> {
 }
 
 async function serveHealth(workers: Worker[], port: number, host: string): Promise<string> {
-  const registry = (await import('../telemetry/index.ts')).metrics(workers);
+  const registry = (await import('../telemetry/metrics.ts')).metrics(workers);
   return serve(
     async ({ url = '' }, response) => {
       const path = url.split('?')[0];

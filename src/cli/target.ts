@@ -1,10 +1,7 @@
 // Finds what a command works on, from --app or --url.
 import { existsSync } from 'node:fs';
-import { resolve } from 'node:path';
 import type { Backend, Worker } from '../index.ts';
 import { type FoundQueue, findQueues, type Source } from '../sources/sources.ts';
-import { reasonOf } from '../support/errors.ts';
-import { whileLoadingApp } from '../support/loading.ts';
 import { note, UsageError } from './output.ts';
 
 export interface TargetFlags {
@@ -30,14 +27,7 @@ export async function loadApp(flags: TargetFlags): Promise<Worker[]> {
   const file = appOf(flags);
   if (!file) throw new UsageError('This needs --app FILE: a module whose default export is a worker');
   if (!existsSync(file)) throw new UsageError(`There is no file ${file}`);
-  const { createJiti } = await import('jiti');
-  const jiti = createJiti(resolve(file), { tsconfigPaths: true });
-  const exported = await whileLoadingApp(() =>
-    jiti.import<{ default?: unknown } | undefined>(resolve(file), { default: true }),
-  ).catch((cause: unknown) => {
-    const reason = reasonOf(cause).split('\nRequire stack')[0]?.replace(/\s+/g, ' ');
-    throw new Error(`Cannot load ${file}: ${reason} (HOLDFAST_DEBUG=1 shows where)`, { cause });
-  });
+  const exported = await (await import('./load-app.ts')).importApp(file);
   // A module that was compiled to CommonJS has its default export one level further in.
   const workers = [exported?.default ?? exported].flat() as Worker[];
   if (workers.length === 0 || !workers.every((worker) => worker?.backend && worker.definitions)) {

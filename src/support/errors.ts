@@ -34,15 +34,29 @@ export class HoldfastError extends Error {
     if (options?.item !== undefined) this.item = options.item;
   }
 }
+brand(HoldfastError, Symbol.for('holdfast.HoldfastError'));
 
-// A registered symbol and not `instanceof`, so that a FatalError from a second copy of the package counts.
 const FATAL = Symbol.for('holdfast.FatalError');
 
 /** Throw this from a handler to make the job a dead letter at once, with no further attempt. */
 export class FatalError extends Error {
   override readonly name: string = 'FatalError';
 }
-Object.defineProperty(FatalError.prototype, FATAL, { value: true });
+brand(FatalError, FATAL);
+
+/**
+ * Makes `instanceof type` also true of the errors from a second copy of the package, such as its CommonJS build.
+ * All copies share `mark`, a registered symbol. A subclass inherits this check, and keeps the usual meaning.
+ */
+function brand(type: { prototype: Error }, mark: symbol): void {
+  Object.defineProperty(type.prototype, mark, { value: true });
+  Object.defineProperty(type, Symbol.hasInstance, {
+    value(this: unknown, value: unknown): boolean {
+      if (this !== type) return Function.prototype[Symbol.hasInstance].call(this, value);
+      return typeof value === 'object' && value !== null && mark in value;
+    },
+  });
+}
 
 export function isFatal(thrown: unknown): boolean {
   return types.isNativeError(thrown) && FATAL in thrown;

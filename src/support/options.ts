@@ -1,3 +1,4 @@
+import { types } from 'node:util';
 import ms, { type StringValue } from 'ms';
 import { HoldfastError, show } from './errors.ts';
 
@@ -94,7 +95,7 @@ export const record: Rule<Record<string, unknown>> = {
 };
 export const flag: Rule<boolean> = oneOf(true, false);
 export const text: Rule<string> = matching('a string that is not empty', (s) => typeof s === 'string' && s !== '');
-export const date: Rule<Date> = matching('a valid Date', (d) => d instanceof Date && !Number.isNaN(d.getTime()));
+export const date: Rule<Date> = matching('a valid Date', (d) => types.isDate(d) && !Number.isNaN(d.getTime()));
 export const abortSignal: Rule<AbortSignal> = having('throwIfAborted', 'an AbortSignal');
 
 /** A name or id. 255 bytes is the most that AMQP carries in one. */

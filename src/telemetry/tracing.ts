@@ -1,3 +1,4 @@
+import { types } from 'node:util';
 import {
   type Attributes,
   context,
@@ -25,8 +26,10 @@ function markFailed(span: Span, type: string, reason: string): void {
 }
 
 function markThrown(span: Span, error: unknown): void {
-  if (error instanceof Error) span.recordException(error);
-  markFailed(span, error instanceof Error ? error.name : '_OTHER', reasonOf(error));
+  // Under Jest, an error from Node itself is no instance of the global Error.
+  const isError = error instanceof Error || types.isNativeError(error);
+  if (isError) span.recordException(error);
+  markFailed(span, isError ? error.name : '_OTHER', reasonOf(error));
 }
 
 /** OpenTelemetry spans by the messaging conventions. A copy keeps its headers, so every retry joins the same trace. */

@@ -172,7 +172,8 @@ export class Lane implements Consumer {
       else this.#start(task);
     }
     this.#pumping = false;
-    if (this.#ready.length > 0 && this.#window.ahead > 0) this.#stallCheck.after(STALL_CHECK);
+    if (this.#ready.length > 0 && (this.#window.ahead > 0 || this.inHand > this.window))
+      this.#stallCheck.after(STALL_CHECK);
   }
 
   #flow(task: Task): Flow {

@@ -9,9 +9,11 @@ needing(withoutBroker, 'RabbitMQ', () => {
   for (const queueType of ['classic', 'quorum']) {
     for (const holds of ['durable', 'expiring']) {
       const lacks = queueType === 'quorum' && old ? { priorities: 'quorum queues have none before 4.0' } : {};
+      // An expiring hold of 125 ms is gone after 250. A busy machine can miss that, and then a job is sent twice.
+      const granularity = holds === 'durable' ? QUICK : { retryGranularity: 500, deferGranularity: 500 };
       conforms(
         `${queueType} queues, ${holds} holds`,
-        { open: () => rabbitmq(url, { queueType, holds, ...QUICK }), lacks },
+        { open: () => rabbitmq(url, { queueType, holds, ...granularity }), lacks },
         { concurrent: true },
       );
     }

@@ -14,6 +14,7 @@ const SAFE_PATTERN = /set_policy .*'(\^shop.*?)'/.exec(textOf('docs/rabbitmq.md'
 const POLICIES = {
   limit: { 'delivery-limit': 1 },
   ttl: { 'message-ttl': 700 },
+  'long-ttl': { 'message-ttl': 3000 },
   key: { 'dead-letter-routing-key': 'some.where' },
   expires: { expires: 3000 },
   shop: { 'max-length': 1, overflow: 'reject-publish' },
@@ -81,17 +82,20 @@ needing(withoutOwnBroker, 'a broker with policies and limits', () => {
   );
 
   test('a message-ttl neither ends a pause nor silences a schedule', async () => {
-    const [paused, scheduled] = ['ttl.paused-one', 'ttl.scheduled'].map((name) => jobOn({ name }));
+    const [paused, scheduled] = ['long-ttl.paused-one', 'ttl.scheduled'].map((name) => jobOn({ name }));
     const ran = [];
     const handlers = [paused, scheduled].map((job) => handle(job, (name) => ran.push(name)));
     const { admin, producer } = await watched({}, handlers, {
       schedules: [schedule(scheduled, '*/2 * * * * *', 'tick')],
     });
     await admin.pause(paused);
-    await expect.poll(() => ran).toEqual(['tick', 'tick']);
+    const { length } = await plainClient(own.broker.url);
+    await expect.poll(() => length(`${paused.queue.name}.paused`)).toBe(0);
     const later = await watched({}, handlers[0]);
     await producer.enqueue(paused, 'paused');
-    await expect.poll(() => ran).toEqual(['tick', 'tick', 'tick']);
+    const before = ran.length;
+    await expect.poll(() => ran.length).toBeGreaterThan(before + 1);
+    expect(ran).not.toContain('paused');
     expect(await later.admin.isPaused(paused)).toBe(true);
     await admin.resume(paused);
     await expect
@@ -144,7 +148,7 @@ needing(withoutOwnBroker, 'a broker with policies and limits', () => {
     async function deadLetters() {
       const job = jobOn({ concurrency: 100 });
       const staged = await watched(
-        {},
+        { queueType: 'classic' },
         handle(job, (n, ctx) => ctx.fail(n % 2 ? 'odd' : 'even')),
       );
       await staged.producer.enqueueMany(job, upTo(3000));
@@ -166,7 +170,7 @@ needing(withoutOwnBroker, 'a broker with policies and limits', () => {
       const { job, backend, problems } = await deadLetters();
       const ids = [];
       for await (const page of backend.browseDead(job.queue.name)) {
-        if (ids.push(...page.map(({ packet }) => packet.id)) !== 1250) continue;
+        if (ids.push(...page.map(({ packet }) => packet.id)) !== 1250 || page.length === 0) continue;
         const connections = await own.broker.ctl('list_connections', 'pid', 'client_properties');
         await own.broker.ctl(
           'close_connection',

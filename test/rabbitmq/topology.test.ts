@@ -10,11 +10,11 @@ import { plainClient, QUICK, url, withoutBroker } from './support.ts';
 
 needing(withoutBroker, 'queues and holds', () => {
   test('the work, dead and expiring hold queues have the arguments that other programs declare', async () => {
-    const { producer } = stage(rabbitmq(url, { holds: 'expiring', deferGranularity: '10s' }));
+    const { producer } = stage(rabbitmq(url, { holds: 'expiring', retryGranularity: '5s', deferGranularity: '10s' }));
     const [job, flat] = [jobOn({ messageTtl: '1m' }), jobOn({ maxPriority: 0 })];
     const q = job.queue.name;
-    await producer.enqueue(job, 1, { delay: 29_200 });
-    await producer.defer(job, 1, '11s');
+    await producer.enqueue(job, 1, { delay: 29_999 });
+    await producer.defer(job, 1, '18s');
     await producer.enqueue(flat, 1);
     const hold = (ttl) => ({
       'x-message-ttl': ttl,
@@ -132,7 +132,7 @@ needing(withoutBroker, 'queues and holds', () => {
     await Promise.all(
       producers.map(async (producer, n) => {
         for (const priority of n ? priorities : priorities.toReversed())
-          await producer.enqueue(job, 1, { priority, delay: 16_000 });
+          await producer.enqueue(job, 1, { priority, delay: 31_000 });
       }),
     );
     const { length } = await plainClient();

@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { readdirSync } from 'node:fs';
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -225,6 +225,34 @@ describe('start-up refuses', () => {
     await expect(starting).rejects.toThrow('exclusive: false');
   });
 
+  test('an ipc path that a live worker has bound, or that holds a file', async () => {
+    const bind = `ipc://${scratchDir()}/jobs.sock`;
+    const seen = [];
+    const handler = handle(jobs, (n) => seen.push(n));
+    const { client, worker } = await pair(zmqQueue, handler, { bind });
+    await expect(end(zmqQueue, { bind }).work(handler)).rejects.toThrow('Address already in use');
+    await client.producer.enqueue(jobs, 1);
+    await expect.poll(() => seen).toEqual([1]);
+    await worker.stop();
+    await end(zmqQueue, { bind }).work(handler);
+
+    const file = scratchFile();
+    writeFileSync(file, 'precious');
+    await expect(end(zmqQueue, { bind: `ipc://${file}` }).work(handler)).rejects.toThrow('not a socket');
+    expect(readFileSync(file, 'utf8')).toBe('precious');
+  });
+
+  test.each([
+    { bind: 'tcp://127.0.0.1:70000' },
+    { bind: 'ipc://~/jobs.sock' },
+    { bind: 'ipc://jobs.sock ' },
+    { connect: 'tcp://127.0.0.1:0' },
+    { connect: 'tcp://*:5555' },
+    { connect: 'tcp://user:secret@127.0.0.1:5555' },
+  ])('an endpoint that libzmq would misread: %j', (options) => {
+    expect(() => zmqQueue(options)).toThrow(/^(?!.*secret).*an endpoint like/);
+  });
+
   test('listening beyond loopback without CURVE or an opt-out', () => {
     for (const bind of ['tcp://*:5555', 'tcp://0.0.0.0:5555', 'tcp://127.0.0.1.example.com:5555']) {
       expect(() => zmqQueue({ bind })).toThrow(/curve.*insecure: true.*RustStream/);
@@ -310,6 +338,38 @@ describe('peers', () => {
     await client.backend.close();
     await end(zmqQueue, { connect: backend.address }).producer.enqueue(jobs, 3);
     await expect.poll(() => seen.toSorted()).toEqual([1, 2, 3]);
+  });
+
+  test('a connecting worker that was sent a frame over its limit says so, and connects again', async () => {
+    const push = bare(Push);
+    await push.bind(ANY_PORT);
+    const { backend, work } = end(zmqQueue, { connect: push.lastEndpoint, maxFrameBytes: 1000 });
+    const seen = [];
+    const errors = [];
+    const worker = await work(handle(jobs, (n) => seen.push(n)));
+    worker.on('problem', (error) => errors.push(error.message));
+    await expect.poll(() => backend.connected).toBe(true);
+    await push.send(['jobs', '', 'x'.repeat(2000)]);
+    await expect.poll(() => backend.connected).toBe(false);
+    await expect.poll(() => errors).toEqual([expect.stringContaining('maxFrameBytes')]);
+    await push.send(['jobs', '', '1']);
+    await expect.poll(() => seen).toEqual([1]);
+    expect(backend.connected).toBe(true);
+  });
+
+  test.each([zmqQueue, zmqFanout, zmqRpc])('a refused CURVE client gets in once it is listed (%#)', async (create) => {
+    const [server, own] = upTo(2).map(() => curveKeyPair());
+    const bind = `tcp://127.0.0.1:${await freePort()}`;
+    const seen = [];
+    const handler = handle(jobs, (n) => seen.push(n));
+    const serve = (clients) => end(create, { bind, curve: { secretKey: server.secretKey, clients } }).work(handler);
+    const refusing = await serve([server.publicKey]);
+    const client = end(create, { connect: bind, curve: { serverKey: server.publicKey, ...own }, sendTimeout: 3000 });
+    await expect(client.producer.enqueue(jobs, 1)).rejects.toThrow(/No peer.*Check the CURVE keys/);
+    await refusing.stop();
+    await serve([own.publicKey]);
+    await client.producer.enqueue(jobs, 2);
+    await expect.poll(() => seen).toEqual([2]);
   });
 
   test('CURVE admits the listed clients only', async () => {

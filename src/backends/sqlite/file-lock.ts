@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
-import Sqlite, { type Database } from 'better-sqlite3';
+import type { Database } from 'better-sqlite3';
+import { openDatabase } from './driver.ts';
 import { isBusy } from './failures.ts';
 
 /**
@@ -15,7 +16,7 @@ export class FileLock {
 
   /** Gives nothing if the lock is held, by this process or another. */
   static take(path: string): FileLock | undefined {
-    const db = new Sqlite(path, { timeout: 0 });
+    const db = openDatabase(path, { timeout: 0 });
     try {
       db.exec('PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE');
       return new FileLock(db);
@@ -29,7 +30,7 @@ export class FileLock {
   /** Only reads, so it also works on a lock of another user. */
   static isHeld(path: string): boolean {
     if (!existsSync(path)) return false;
-    const db = new Sqlite(path, { timeout: 0, readonly: true });
+    const db = openDatabase(path, { timeout: 0, readonly: true });
     try {
       db.pragma('schema_version');
       return false;

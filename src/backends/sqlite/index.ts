@@ -1,8 +1,9 @@
-import Sqlite, { type Database } from 'better-sqlite3';
+import type { Database } from 'better-sqlite3';
 import type { Backend } from '../../contract/index.ts';
 import { HoldfastError } from '../../support/errors.ts';
 import { either, having, readValue, text } from '../../support/options.ts';
 import { SqliteBackend } from './backend.ts';
+import { loadDriver } from './driver.ts';
 import { inMemoryError, readPath } from './path.ts';
 import { SharedSqliteBackend } from './shared-backend.ts';
 
@@ -15,6 +16,7 @@ const fileRule = either({ ...text, accepts: 'a path' }, having<Database>('prepar
  * transactions. That sets your connection to `synchronous = FULL` and the file to WAL mode. Closing it is up to you.
  */
 export function sqlite(file: string | Database): Backend {
+  const Sqlite = loadDriver();
   const given = readValue('sqlite: the file', file, fileRule);
   if (typeof given === 'string') return new SqliteBackend(readPath(given), false);
   if (given.memory) throw inMemoryError();

@@ -1,7 +1,8 @@
 import { existsSync, mkdirSync } from 'node:fs';
 import { dirname } from 'node:path';
-import Sqlite, { type Database } from 'better-sqlite3';
+import type { Database } from 'better-sqlite3';
 import { Connection } from './connection.ts';
+import { openDatabase, sqliteError } from './driver.ts';
 import { FileCheck, type FileState } from './file-check.ts';
 import { prepareForReading, prepareForWriting } from './prepare.ts';
 
@@ -29,7 +30,7 @@ export class OpenDatabase {
     this.writable = writable;
     // Without a write-ahead log, a lock lasts one transaction, and SQLite itself notices a file that has moved.
     if (sql.row('PRAGMA journal_mode')?.[0] !== 'wal') return;
-    this.#readOnly = new Sqlite(sql.db.name, { timeout: 0, readonly: true });
+    this.#readOnly = openDatabase(sql.db.name, { timeout: 0, readonly: true });
     try {
       this.#readOnly.exec('BEGIN; PRAGMA schema_version');
       this.#check = new FileCheck(sql.db.name);
@@ -68,7 +69,7 @@ export class OpenDatabase {
    * when no connection of the process has the file open. Throws if it has to be tried again.
    */
   abandon(): void {
-    if (!this.#saveLog()) throw new Sqlite.SqliteError('the log could not be saved yet', 'SQLITE_BUSY');
+    if (!this.#saveLog()) throw sqliteError('the log could not be saved yet', 'SQLITE_BUSY');
     closeStale();
   }
 
@@ -101,7 +102,7 @@ function connect(
   prepare: (sql: Connection, shared: boolean) => boolean,
 ): Connection | undefined {
   // No busy timeout: SQLite would sleep through it and block the event loop. Callers try again on a timer.
-  const sql = new Connection(new Sqlite(path, { timeout: 0 }));
+  const sql = new Connection(openDatabase(path, { timeout: 0 }));
   let usable = false;
   try {
     usable = prepare(sql, shared);

@@ -1,7 +1,7 @@
 // Makes a new connection ready for reading or for writing.
 import { statSync } from 'node:fs';
-import Sqlite from 'better-sqlite3';
 import type { Connection } from './connection.ts';
+import { sqliteError } from './driver.ts';
 import { migrate, readVersion } from './schema.ts';
 
 /** Checking every page takes about 3 ms a megabyte. In a larger file, damage is found when it is reached. */
@@ -41,6 +41,6 @@ function checkPages(sql: Connection): void {
   // A check of the whole file also covers its list of free pages.
   for (const target of own.length === tables.length ? ['1'] : own) {
     const verdict = sql.db.pragma(`quick_check(${target})`, { simple: true });
-    if (verdict !== 'ok') throw new Sqlite.SqliteError(String(verdict).replaceAll('\n', ' '), 'SQLITE_CORRUPT');
+    if (verdict !== 'ok') throw sqliteError(String(verdict).replaceAll('\n', ' '), 'SQLITE_CORRUPT');
   }
 }

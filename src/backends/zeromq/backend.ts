@@ -59,6 +59,10 @@ export class ZmqBackend implements Backend {
     return address.replace(/\/\/(\*|0\.0\.0\.0):/, '//127.0.0.1:');
   }
 
+  get connected(): boolean {
+    return (this.#receiver?.port ?? this.#sending?.sender.port)?.connected ?? true;
+  }
+
   async open(): Promise<string> {
     if (!this.#receiver) await this.#sender().sender.opened;
     return this.address;

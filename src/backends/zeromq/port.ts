@@ -2,6 +2,8 @@ import { Context, Reply, type Socket } from 'zeromq';
 import { ignore } from '../../support/async.ts';
 import { codeOf, HoldfastError, reasonOf } from '../../support/errors.ts';
 import { sleep } from '../../support/timers.ts';
+import { checkPathIsFree } from './ipc-path.ts';
+import { Peers } from './peers.ts';
 import type { Settings } from './settings.ts';
 
 const Z85 = '0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#';
@@ -22,12 +24,18 @@ async function admit(zap: Reply, clients: readonly string[]): Promise<void> {
 /** A socket at the backend's endpoint, with its limits and encryption. */
 export class Port<S extends Socket> {
   readonly socket: S;
+  readonly peers: Peers;
   /** With the port that the system chose, once it is bound. */
   address: string;
   readonly #settings: Settings;
   readonly #zap: Reply | undefined;
 
-  constructor(Kind: new (options: object) => S, settings: Settings, options: object) {
+  constructor(
+    Kind: new (options: object) => S,
+    settings: Settings,
+    options: object,
+    report: (error: Error) => void = ignore,
+  ) {
     const { endpoint, binds, curve, maxFrameBytes } = settings;
     // There is one ZAP handler to a context, so each list of clients needs a context of its own.
     const own = curve && binds ? { context: new Context() } : undefined;
@@ -48,6 +56,12 @@ export class Port<S extends Socket> {
       maxMessageSize: maxFrameBytes,
       ...options,
     });
+    this.peers = new Peers(this.socket, settings, report);
+  }
+
+  /** A bound socket is always there for its peers. A connecting one depends on having reached its peer. */
+  get connected(): boolean {
+    return this.#settings.binds || this.peers.count > 0;
   }
 
   async open(): Promise<void> {
@@ -57,7 +71,7 @@ export class Port<S extends Socket> {
       if (this.#zap) admit(this.#zap, curve?.clients ?? []).catch(ignore);
       if (!binds) return this.socket.connect(endpoint);
       // libzmq frees a port a moment after its socket has closed, which a quick restart can run into.
-      await this.socket.bind(endpoint).catch(() => sleep(100).then(() => this.socket.bind(endpoint)));
+      await this.#bind().catch(() => sleep(100).then(() => this.#bind()));
       this.address = this.socket.lastEndpoint ?? endpoint;
     } catch (cause) {
       this.close();
@@ -79,5 +93,11 @@ export class Port<S extends Socket> {
   close(): void {
     this.socket.close();
     this.#zap?.close();
+  }
+
+  async #bind(): Promise<void> {
+    const { endpoint } = this.#settings;
+    if (endpoint.startsWith('ipc://')) await checkPathIsFree(endpoint.slice('ipc://'.length));
+    await this.socket.bind(endpoint);
   }
 }

@@ -45,11 +45,8 @@ export class Receiver {
     const { pattern, highWaterMark, sendTimeout } = settings;
     const Kind = { queue: Pull, fanout: Sub, rpc: Router }[pattern];
     const answers = pattern === 'rpc' && { sendHighWaterMark: MAX_UNREAD_ANSWERS, sendTimeout: 0, linger: sendTimeout };
-    this.port = new Port<Pull | Sub | Router>(Kind, settings, {
-      receiveHighWaterMark: highWaterMark,
-      linger: 0,
-      ...answers,
-    });
+    const options = { receiveHighWaterMark: highWaterMark, linger: 0, ...answers };
+    this.port = new Port<Pull | Sub | Router>(Kind, settings, options, (error) => consumers[0]?.report(error));
     this.#settings = settings;
     this.#store = store;
     this.#subscribers = consumers.map((consumer) => new Subscriber(consumer, store, this.#wake));
@@ -148,8 +145,10 @@ export class Receiver {
         const known = name === own || label.read(name, '') === undefined ? own : name;
         const packet = { id: randomUUID(), name: known, body, headers, priority: 0, enqueuedAt: now, dueAt: now };
         const delivery = new SocketDelivery(subscriber, packet, fault, answer);
-        // Even now a broken message goes to the consumer: in the store it would pass for a sound one.
-        if (!this.#closing || fault) subscriber.consumer.deliver([delivery]);
+        // Jobs with keys go through the store, so that those which are handed back there stay ahead of later ones.
+        const direct = !this.#closing && (answer || !subscriber.consumer.ordered);
+        // A broken message always goes to the consumer: in the store it would pass for a sound one.
+        if (direct || fault) subscriber.consumer.deliver([delivery]);
         else {
           delivery.handBack();
           if (subscriber.saving.size > MAX_UNSAVED) await subscriber.saving.ended();

@@ -33,7 +33,6 @@ export class Sender {
   readonly #subscribed = new Set<string>();
   #writing: Promise<void> | undefined;
   #sent = 0;
-  #peers = 0;
   #lastHadPeer = 0;
 
   constructor(settings: Settings) {
@@ -48,14 +47,6 @@ export class Sender {
       pattern === 'fanout' ? { ...options, noDrop: true } : options,
     );
     const { socket } = this.port;
-    // A connection is a peer only after its handshake, but a disconnect does not say which kind has ended.
-    let strangers = 0;
-    socket.events.on(settings.binds ? 'accept' : 'connect', () => strangers++);
-    socket.events.on('handshake', () => {
-      strangers--;
-      this.#peers++;
-    });
-    socket.events.on('disconnect', () => (strangers > 0 ? strangers-- : this.#peers--));
     this.opened = this.port.open();
     if (socket instanceof XPublisher) this.opened.then(() => this.#trackSubscriptions(socket)).catch(ignore);
   }
@@ -86,7 +77,7 @@ export class Sender {
 
   /** Gives waiting calls until `sendTimeout`, if there is a peer to take them. */
   async close(): Promise<void> {
-    if (this.#writing && this.#peers > 0) await within(this.#settings.sendTimeout, this.#writing, ignore);
+    if (this.#writing && this.port.peers.count > 0) await within(this.#settings.sendTimeout, this.#writing, ignore);
     this.port.close();
     await this.#writing;
   }
@@ -128,7 +119,7 @@ export class Sender {
     try {
       if (!socket.closed) socket.sendTimeout = LOOK_EVERY;
       while (!call.signal?.aborted && !(await this.#trySend(call, message))) {
-        this.#checkPatience(call, this.#hasAudience(call.name) && this.#peers > 0);
+        this.#checkPatience(call, this.#hasAudience(call.name) && this.port.peers.count > 0);
         // A full publisher refuses at once, and does not wait like the others.
         await sleep(1);
       }
@@ -144,7 +135,9 @@ export class Sender {
     if (hasPeer) this.#lastHadPeer = performance.now();
     if (performance.now() - Math.max(since, this.#lastHadPeer) < sendTimeout) return;
     const nobody = pattern === 'fanout' ? `No peer subscribed to ${name}` : 'No peer connected';
-    throw new HoldfastError('unavailable', `${nobody} at ${this.port.address} within ${sendTimeout} ms (sendTimeout)`);
+    const message = `${nobody} at ${this.port.address} within ${sendTimeout} ms (sendTimeout)`;
+    const { problem } = this.port.peers;
+    throw new HoldfastError('unavailable', problem ? `${message}. ${problem.message}` : message);
   }
 
   /** A publisher drops what nobody has subscribed to, and calls that a success. */

@@ -46,9 +46,26 @@ export interface Settings {
   readonly curve: { secretKey?: string; publicKey?: string; serverKey?: string; clients?: string[] } | undefined;
 }
 
-const endpointRule = opt.matching<string>(
-  'an endpoint like tcp://127.0.0.1:5555 or ipc:///run/jobs.sock',
-  (value) => typeof value === 'string' && /^(tcp:\/\/[^/\s]+:(\d{1,5}|\*)|ipc:\/\/.+)$/.test(value),
+const TCP = /^tcp:\/\/(?<host>[^/\s@]+):(?<port>\d{1,5}|\*)$/;
+/** A path that starts with `~` or has outer space is refused, since libzmq would take it literally. */
+const IPC = /^ipc:\/\/[^~\s](.*\S)?$/;
+
+/** libzmq takes a port beyond 65535 for a smaller one, and waits for ever on a wildcard that it should connect to. */
+function isEndpoint(value: unknown, wildcards: boolean): boolean {
+  if (typeof value !== 'string') return false;
+  const { host, port } = TCP.exec(value)?.groups ?? {};
+  if (!host) return IPC.test(value);
+  if (Number(port) > 65_535) return false;
+  return wildcards || (host !== '*' && Number(port) > 0);
+}
+
+const bindRule = opt.matching<string>(
+  'an endpoint like tcp://127.0.0.1:5555 or ipc:///run/jobs.sock, with a port up to 65535 and no ~',
+  (value) => isEndpoint(value, true),
+);
+const connectRule = opt.matching<string>(
+  'an endpoint like tcp://127.0.0.1:5555 or ipc:///run/jobs.sock, with a port from 1 to 65535 and no * or ~',
+  (value) => isEndpoint(value, false),
 );
 const keyRule = {
   ...opt.matching<string>(
@@ -67,8 +84,8 @@ const secretly = <T>(rule: opt.Rule<T>): opt.Rule<T> => ({ ...rule, secret: true
 // A server needs no public key, but takes one so that a key pair can be spread in.
 const serverKeys = { secretKey: keyRule, publicKey: keyRule, clients: opt.listOf(keyRule) };
 const clientKeys = { serverKey: keyRule, publicKey: keyRule, secretKey: keyRule };
-const bindRules = { bind: endpointRule, curve: secretly(opt.nested(serverKeys)), insecure: opt.flag, ...common };
-const connectRules = { connect: endpointRule, curve: secretly(opt.nested(clientKeys)), ...common };
+const bindRules = { bind: bindRule, curve: secretly(opt.nested(serverKeys)), insecure: opt.flag, ...common };
+const connectRules = { connect: connectRule, curve: secretly(opt.nested(clientKeys)), ...common };
 
 const LOOPBACK = /^(ipc:|tcp:\/\/(127(\.\d+){3}|\[::1\]):[^:]+$)/;
 

@@ -60,7 +60,7 @@ export class Subscriber {
   }
 
   get hasRoom(): boolean {
-    return this.consumer.inHand < this.consumer.window;
+    return this.consumer.inHand + this.saving.size < this.consumer.window;
   }
 
   /** The store gets a wider window than the socket, which would otherwise take every free place before it. */
@@ -100,7 +100,9 @@ export class Subscriber {
 
   /** Stores a packet that nothing else holds, so it keeps trying for as long as the store is open. */
   save(packet: Packet): void {
-    this.saving.add(this.#keepSaving(packet));
+    const saved = this.#keepSaving(packet);
+    this.saving.add(saved);
+    void saved.then(this.#mayHaveRoom);
   }
 
   async close(): Promise<void> {

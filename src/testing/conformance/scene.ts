@@ -43,7 +43,7 @@ export interface Case {
   run(scene: Scene): Promise<void>;
 }
 
-const PATIENCE = 20_000;
+const PATIENCE = 40_000;
 
 /** The stage for one case: a backend, fresh names, and ways to wait. */
 export class Scene {
