@@ -116,3 +116,37 @@ test('10,000 schedules take a few megabytes', async () => {
   const run = node(['--max-old-space-size=64', '--input-type=module', '-e', script]);
   expect(await run.ended).toMatchObject({ code: 0, stdout: '10000\n' });
 });
+
+describe('what another worker has stored', () => {
+  const monthly = { name: 'report', cron: '0 9 1 * *' };
+
+  test('is put right after a canary, so that a later missed tick is caught up', async () => {
+    const { t, runs, start, runFor, listed } = deployments();
+    const old = await start(monthly);
+    await runFor('1m', { ...monthly, cron: '0 10 1 * *' });
+    await t.advance('2h');
+    expect(await listed()).toEqual([monthly.cron]);
+    await old.stop();
+    await t.advance('30d');
+    await runFor('1m', monthly);
+    expect(runs).toHaveLength(1);
+  });
+
+  test('stands while any worker of the newest expression runs', async () => {
+    const { t, runs, start } = deployments('2030-01-10T08:00Z');
+    await start({ name: 'daily', cron: '0 9 * * *' });
+    const first = await start({ name: 'daily', cron: '0 10 * * *' });
+    await start({ name: 'daily', cron: '0 10 * * *' });
+    await first.stop();
+    await t.advance('3h');
+    expect(runs).toEqual(['01-10T10:00']);
+  });
+
+  test('is put right at a start, if it comes from a clock that was years ahead', async () => {
+    const { t, job, runFor } = deployments();
+    const stored = { ...monthly, job: job.name, timezone: 'UTC', next: Date.UTC(2035, 0, 1, 9) };
+    await t.backend.advance(job.queue, 'report', () => ({ state: JSON.stringify(stored) }));
+    await runFor('1m', monthly);
+    expect(await t.admin.schedules(job)).toMatchObject([{ nextAt: new Date('2030-02-01T09:00Z') }]);
+  });
+});

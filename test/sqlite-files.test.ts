@@ -33,11 +33,14 @@ describe('when the files change under a live process', () => {
     expect(await storedIn(path)).toEqual(accepted);
   });
 
-  test.each(['removed', 'moved', 'log emptied'])('it accepts nothing more: %s', async (change) => {
-    const { accepted, errors } = await after(change);
-    expect(accepted).toEqual(upTo(10));
-    expect(errors.at(-1)).toContain('was removed, moved or replaced while it was open');
-  });
+  test.each(['removed', 'moved', 'log emptied', 'overwritten', 'both removed, and written elsewhere'])(
+    'it accepts nothing more: %s',
+    async (change) => {
+      const { accepted, errors } = await after(change);
+      expect(accepted).toEqual(upTo(10));
+      expect(errors.at(-1)).toContain('was removed, moved or replaced while it was open');
+    },
+  );
 
   test('a database that is moved takes the jobs in its log along', async () => {
     expect(await storedIn(`${(await after('moved')).path}.moved`)).toEqual(upTo(10));

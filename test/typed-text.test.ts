@@ -64,6 +64,8 @@ test.each([
 
 test.each([
   ['file:./dev.db', 'starts with file:'],
+  ['$DB_FILE2.db', 'not expanded'],
+  ['$(pwd)/jobs.db', 'not expanded'],
   ['sqlite:///jobs.db', 'starts with file: or sqlite:'],
   ['file::memory:', 'holdfast/memory'],
   ['~/jobs.db', 'only a shell expands'],

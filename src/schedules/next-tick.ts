@@ -17,7 +17,9 @@ export const LEASE_MS = 60_000;
 export interface Look {
   readonly now: number;
   readonly startedAt: number;
-  /** The tick that the worker has waited for. Absent when it starts. */
+  /** Whether the worker is starting. If not, and there is no `tick`, it is checking that its state is still stored. */
+  readonly starting: boolean;
+  /** The tick that the worker has waited for. */
   readonly tick: number | undefined;
   /** What was stored as `next` after the worker's previous look. */
   readonly seenNext: number | undefined;
@@ -36,23 +38,27 @@ export function hasExpression(state: ScheduleState, { cron, timezone }: Schedule
 
 /** Gives nothing if the stored state is to stay as it is. */
 export function decide(schedule: Schedule, stored: ScheduleState | undefined, look: Look): Decision | undefined {
-  const { now, tick } = look;
+  const { now, tick, starting } = look;
   // The clock has been set back since the worker woke.
   if (tick !== undefined && tick > now) return undefined;
   if (stored && hasExpression(stored, schedule)) {
+    if (tick === undefined && !starting) return undefined;
     const next = stored.next ?? Infinity;
     if (next <= now) return enqueueTick(schedule, next, look);
     // Usually another worker was first. But a time that is far ahead, and that nobody moves, is from before the clock
     // was set back. Waiting for it would silence the schedule.
-    const stale = next === look.seenNext && next > schedule.nextAfter(now + SMALL_CLOCK_STEP_MS);
-    return stale && tick !== undefined ? enqueueTick(schedule, tick, look) : undefined;
+    const unmoved = starting || next === look.seenNext;
+    if (!unmoved || next <= schedule.nextAfter(now + SMALL_CLOCK_STEP_MS)) return undefined;
+    return tick === undefined ? { next: schedule.nextAfter(now) } : enqueueTick(schedule, tick, look);
   }
   // A schedule that is new or has changed starts with its next tick.
-  if (tick === undefined) return { next: schedule.nextAfter(now) };
+  if (starting) return { next: schedule.nextAfter(now) };
   // While a change is rolled out, the newest expression stands for as long as its worker lives.
   const leaseLeft = (stored?.leaseUntil ?? 0) - now;
   if (leaseLeft > 0 && leaseLeft <= 2 * LEASE_MS) return undefined;
-  // The state is gone, or belongs to a worker that is gone. This worker has waited for the tick, so the tick is due.
+  // The state is gone, or belongs to a worker that is gone.
+  if (tick === undefined) return { next: schedule.nextAfter(now) };
+  // This worker has waited for the tick, so the tick is due.
   return stored?.last === tick ? undefined : enqueueTick(schedule, tick, look);
 }
 

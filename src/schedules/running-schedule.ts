@@ -58,12 +58,17 @@ export class RunningSchedule {
       throw new HoldfastError('invalid-payload', `The schedule ${name} cannot enqueue: ${reasonOf(cause)}`, { cause });
     }
     this.#startedAt = this.#setup.clock.now();
-    await this.#look(undefined);
+    await this.#look(undefined, true);
   }
 
   /** Enqueues the job for `tick`, unless another worker has, and moves `tick` on. */
   enqueueTick(): Promise<void> {
     return this.#look(this.tick);
+  }
+
+  /** Stores this schedule's state again if another worker has deleted it, or has changed it and gone away. */
+  restore(): Promise<void> {
+    return this.#look(undefined);
   }
 
   /** Renews the lease, or with `false` gives it up. */
@@ -75,26 +80,26 @@ export class RunningSchedule {
     });
   }
 
-  async #look(tick: number | undefined): Promise<void> {
+  async #look(tick: number | undefined, starting = false): Promise<void> {
     const { clock, limits } = this.#setup;
     const { schedule } = this;
     const { name, definition, cron, timezone } = schedule;
+    const movesOn = starting || tick !== undefined;
     let nextTick = Infinity;
     let seenNext: number | undefined;
     await this.#change((stored) => {
       const now = clock.now();
-      const look = { now, tick, startedAt: this.#startedAt, seenNext: this.#seenNext };
+      const look = { now, tick, starting, startedAt: this.#startedAt, seenNext: this.#seenNext };
       const decision = decide(schedule, stored, look);
       seenNext = decision?.next ?? stored?.next ?? undefined;
-      nextTick = decision?.next ?? schedule.nextAfter(now);
+      if (movesOn) nextTick = decision?.next ?? schedule.nextAfter(now);
+      // Every worker of a rollout keeps the lease, since the first of them may be the first to stop.
+      if (starting)
+        this.hasLease = stored !== undefined && (!hasExpression(stored, schedule) || (stored.leaseUntil ?? 0) > now);
       if (!decision) return undefined;
 
       const { next, enqueue } = decision;
-      const changed = stored !== undefined && !hasExpression(stored, schedule);
-      if (tick === undefined) {
-        this.isNew = stored === undefined;
-        this.hasLease = changed;
-      }
+      if (starting) this.isNew = stored === undefined;
       const leaseUntil = this.hasLease ? now + LEASE_MS : stored?.leaseUntil;
       const last = enqueue ?? stored?.last;
       const state = { name, job: definition.name, cron, timezone, next, last, handled: this.#handled, leaseUntil };
@@ -102,7 +107,7 @@ export class RunningSchedule {
       const terms = readTerms(definition, {}, limits, now);
       return { state, packet: createPacket(definition, this.#payload, terms, tickId(schedule, enqueue)) };
     });
-    this.tick = nextTick;
+    if (movesOn) this.tick = nextTick;
     this.#seenNext = seenNext;
   }
 

@@ -10,6 +10,7 @@ import { RunningSchedule, type ScheduleSetup } from './running-schedule.ts';
 /** How many schedules are at the backend at once. On SQLite they share a commit, and on RabbitMQ each takes a channel. */
 const MAX_AT_ONCE = 50;
 const TRY_AGAIN_AFTER_MS = 500;
+const RESTORE_EVERY_MS = 3_600_000;
 const CHECK_CLOCK_EVERY_MS = 500;
 
 const byTick = (a: RunningSchedule, b: RunningSchedule): number => a.tick - b.tick;
@@ -24,7 +25,7 @@ export class Scheduler {
   readonly #setup: ScheduleSetup;
   readonly #roles = new Map<string, QueueRole>();
   readonly #schedules: readonly RunningSchedule[];
-  readonly #alarms: Record<'tick' | 'retry' | 'lease' | 'retire', Alarm>;
+  readonly #alarms: Record<'tick' | 'retry' | 'lease' | 'retire' | 'restore', Alarm>;
   readonly #intervals: NodeJS.Timeout[] = [];
   #waiting = new TinyQueue<RunningSchedule>([], byTick);
   #failed: RunningSchedule[] = [];
@@ -49,6 +50,7 @@ export class Scheduler {
       tick: new Alarm(setup.clock, () => this.#enqueueDue()),
       retry: new Alarm(setup.steadyClock, () => this.#wait(this.#failed.splice(0))),
       lease: new Alarm(setup.steadyClock, () => void this.#keepLeases()),
+      restore: new Alarm(setup.steadyClock, () => void this.#restore()),
       retire: new Alarm(setup.clock, () => void this.#retire()),
     };
   }
@@ -63,6 +65,7 @@ export class Scheduler {
     await retiring;
     this.#intervals.push(setInterval(() => this.#checkClock(), CHECK_CLOCK_EVERY_MS).unref());
     this.#renewLeasesLater();
+    this.#alarms.restore.after(RESTORE_EVERY_MS);
     this.#wait(this.#schedules);
   }
 
@@ -129,6 +132,16 @@ export class Scheduler {
       this.#report('A changed schedule could not be kept from older workers', error),
     );
     this.#renewLeasesLater();
+  }
+
+  /** Without its stored state, a schedule could not catch up on a tick that its workers miss. */
+  async #restore(): Promise<void> {
+    // One that is due by now is about to be stored with its tick.
+    const isWaiting = ({ tick }: RunningSchedule): boolean => !this.#stopped && tick > this.#setup.clock.now();
+    await inGroups(this.#schedules, async (running) => (isWaiting(running) ? running.restore() : undefined)).catch(
+      (error: unknown) => this.#report('The schedules could not be checked', error),
+    );
+    if (!this.#stopped) this.#alarms.restore.after(RESTORE_EVERY_MS);
   }
 
   async #retire(starting = false): Promise<void> {

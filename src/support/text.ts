@@ -18,3 +18,6 @@ export function withoutCredentials(text: string): string {
     return hasPassword ? `${word.slice(0, start)}***${word.slice(end)}` : word;
   });
 }
+
+/** Matches a path with a shell's variable or command in it, such as `$HOME`, `${DIR:-x}`, `$(pwd)` or `%APPDATA%`. */
+export const UNEXPANDED_VARIABLE: RegExp = /(^|[\\/])(\$[A-Z_][A-Z_\d]*\b|%\w+%)|\$[{(]/;

@@ -6,7 +6,7 @@ export const chaos = (...args) => node(['--import', 'tsx', 'chaos/run.ts', ...ar
 export async function losesNothing(backend) {
   const { code, stdout, stderr } = await chaos(backend);
   console.log(stdout);
-  expect({ code, stderr, stdout }).toEqual({
+  expect({ code, stderr, stdout }, stdout + stderr).toEqual({
     code: 0,
     stderr: '',
     stdout: expect.stringMatching(/lost 0, early 0, timed \d+, late 0, unexplained 0/),

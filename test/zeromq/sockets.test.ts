@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -370,6 +370,17 @@ describe('peers', () => {
     await serve([own.publicKey]);
     await client.producer.enqueue(jobs, 2);
     await expect.poll(() => seen).toEqual([2]);
+  });
+
+  test('of two workers that bind one ipc path at once, one gets it, and binds it again if it is removed', async () => {
+    const path = join(scratchDir(), 'jobs.sock');
+    const seen = [];
+    const handler = handle(jobs, (n) => seen.push(n));
+    const starts = await Promise.allSettled(upTo(2).map(() => end(zmqQueue, { bind: `ipc://${path}` }).work(handler)));
+    expect(starts.map(({ status }) => status).sort()).toEqual(['fulfilled', 'rejected']);
+    rmSync(path);
+    await end(zmqQueue, { connect: `ipc://${path}`, sendTimeout: '20s' }).producer.enqueue(jobs, 1);
+    await expect.poll(() => seen).toEqual([1]);
   });
 
   test('CURVE admits the listed clients only', async () => {

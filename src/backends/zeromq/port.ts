@@ -2,7 +2,7 @@ import { Context, Reply, type Socket } from 'zeromq';
 import { ignore } from '../../support/async.ts';
 import { codeOf, HoldfastError, reasonOf } from '../../support/errors.ts';
 import { sleep } from '../../support/timers.ts';
-import { checkPathIsFree } from './ipc-path.ts';
+import { IpcPath } from './ipc-path.ts';
 import { Peers } from './peers.ts';
 import type { Settings } from './settings.ts';
 
@@ -28,6 +28,7 @@ export class Port<S extends Socket> {
   /** With the port that the system chose, once it is bound. */
   address: string;
   readonly #settings: Settings;
+  readonly #ipcPath: IpcPath | undefined;
   readonly #zap: Reply | undefined;
 
   constructor(
@@ -57,11 +58,13 @@ export class Port<S extends Socket> {
       ...options,
     });
     this.peers = new Peers(this.socket, settings, report);
+    if (binds && endpoint.startsWith('ipc://'))
+      this.#ipcPath = new IpcPath(endpoint.slice('ipc://'.length), () => this.socket.bind(endpoint), report);
   }
 
-  /** A bound socket is always there for its peers. A connecting one depends on having reached its peer. */
+  /** A bound socket is connected if peers can reach it, and a connecting one if it has reached its peer. */
   get connected(): boolean {
-    return this.#settings.binds || this.peers.count > 0;
+    return this.#settings.binds ? (this.#ipcPath?.reachable ?? true) : this.peers.count > 0;
   }
 
   async open(): Promise<void> {
@@ -91,13 +94,12 @@ export class Port<S extends Socket> {
   }
 
   close(): void {
+    this.#ipcPath?.close();
     this.socket.close();
     this.#zap?.close();
   }
 
-  async #bind(): Promise<void> {
-    const { endpoint } = this.#settings;
-    if (endpoint.startsWith('ipc://')) await checkPathIsFree(endpoint.slice('ipc://'.length));
-    await this.socket.bind(endpoint);
+  #bind(): Promise<void> {
+    return this.#ipcPath?.bind() ?? this.socket.bind(this.#settings.endpoint);
   }
 }

@@ -109,7 +109,8 @@ export class Sender {
       await socket.send(message);
       return true;
     } catch (error) {
-      if (codeOf(error) === 'EAGAIN' || socket.closed) return false;
+      // A socket is busy while it binds its path again.
+      if (codeOf(error) === 'EAGAIN' || codeOf(error) === 'EBUSY' || socket.closed) return false;
       throw error;
     }
   }

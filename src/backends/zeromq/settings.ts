@@ -1,6 +1,7 @@
 import { type Backend, backendRule } from '../../contract/index.ts';
 import { HoldfastError } from '../../support/errors.ts';
 import * as opt from '../../support/options.ts';
+import { UNEXPANDED_VARIABLE } from '../../support/text.ts';
 
 export type Pattern = 'queue' | 'fanout' | 'rpc';
 
@@ -54,17 +55,17 @@ const IPC = /^ipc:\/\/[^~\s](.*\S)?$/;
 function isEndpoint(value: unknown, wildcards: boolean): boolean {
   if (typeof value !== 'string') return false;
   const { host, port } = TCP.exec(value)?.groups ?? {};
-  if (!host) return IPC.test(value);
+  if (!host) return IPC.test(value) && !UNEXPANDED_VARIABLE.test(value);
   if (Number(port) > 65_535) return false;
   return wildcards || (host !== '*' && Number(port) > 0);
 }
 
 const bindRule = opt.matching<string>(
-  'an endpoint like tcp://127.0.0.1:5555 or ipc:///run/jobs.sock, with a port up to 65535 and no ~',
+  'an endpoint like tcp://127.0.0.1:5555 or ipc:///run/jobs.sock, with a port up to 65535 and no ~ or $VARIABLE',
   (value) => isEndpoint(value, true),
 );
 const connectRule = opt.matching<string>(
-  'an endpoint like tcp://127.0.0.1:5555 or ipc:///run/jobs.sock, with a port from 1 to 65535 and no * or ~',
+  'an endpoint like tcp://127.0.0.1:5555 or ipc:///run/jobs.sock, with a port from 1 to 65535 and no *, ~ or $VARIABLE',
   (value) => isEndpoint(value, false),
 );
 const keyRule = {
