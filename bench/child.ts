@@ -3,18 +3,18 @@ import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { handlerFor, now, produce } from './load.ts';
 import { measure, type Role, type Run } from './measures.ts';
-import type { Open, Place, Workload } from './system.ts';
+import type { Environment, Open, Workload } from './system.ts';
 import { visit } from './web.ts';
 
-export interface Order {
+export interface RunConfig {
   system: string;
   workload: Workload;
-  place: Place;
+  place: Environment;
   role?: Role;
 }
 
-const order: Order = JSON.parse(process.argv[2] as string);
-const { system, workload, place, role } = order;
+const config: RunConfig = JSON.parse(process.argv[2] as string);
+const { system, workload, place, role } = config;
 process.on('disconnect', () => process.exit());
 
 const startedAt = now();
@@ -23,7 +23,7 @@ const client = await open(workload, place);
 const openedIn = now() - startedAt;
 
 const helper: Run['helper'] = async (role, ran) => {
-  const child = fork(import.meta.filename, [JSON.stringify({ ...order, role })]);
+  const child = fork(import.meta.filename, [JSON.stringify({ ...config, role })]);
   await once(child, 'message');
   if (ran) child.on('message', (numbers: number[]) => numbers.forEach(ran));
   return {

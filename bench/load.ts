@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { payloadMaker } from './payloads.ts';
 import type { Client, JobOptions, Payload, Workload } from './system.ts';
 
-const DAY = 86_400_000;
+const DAY_MS = 86_400_000;
 
 /** Milliseconds, on a clock that all processes share. */
 export const now = (): number => Number(process.hrtime.bigint()) / 1e6;
@@ -15,7 +15,7 @@ const scatter = (n: number, range: number): number => (Math.imul(n + 1, 26544357
 const shuffle = (n: number, count: number): number => (n * 611_953) % count;
 
 function optionsFor({ priorities, delayed, jobs, held = 0 }: Workload, n: number): JobOptions | undefined {
-  if (n >= jobs) return { delay: DAY + shuffle(n, held) * 1000 };
+  if (n >= jobs) return { delay: DAY_MS + shuffle(n, held) * 1000 };
   if (priorities) return { priority: 1 + scatter(n, 10) };
   if (delayed === 'in the past') return { delay: 1 + shuffle(n, jobs) };
   return delayed && { delay: 1 + scatter(n, 1000) };
@@ -77,7 +77,7 @@ export function handlerFor(
 }
 
 /** Resolves when every job has run, and rejects if none does for a long time. */
-export function tally(jobs: number): { ran(n: number): void; all: Promise<void> } {
+export function countRuns(jobs: number): { ran(n: number): void; all: Promise<void> } {
   const seen = new Uint8Array(jobs);
   let left = jobs;
   let finish = (): void => {};

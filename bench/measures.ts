@@ -1,6 +1,6 @@
 import { monitorEventLoopDelay } from 'node:perf_hooks';
-import { fill, handlerFor, now, produce, tally } from './load.ts';
-import type { Client, Place, Workload } from './system.ts';
+import { countRuns, fill, handlerFor, now, produce } from './load.ts';
+import type { Client, Environment, Workload } from './system.ts';
 import { serve } from './web.ts';
 
 /** `value` is jobs a second, or milliseconds for the measures of time. */
@@ -16,7 +16,7 @@ export type Role = 'worker' | 'producer' | 'visitor';
 export interface Run {
   client: Client;
   workload: Workload;
-  place: Place;
+  place: Environment;
   /** How many milliseconds it took to load the system and open the client. */
   openedIn: number;
   /**
@@ -41,7 +41,7 @@ async function timed(jobs: number, work: () => Promise<unknown>): Promise<Sample
 
 export async function measure({ client, workload, place, openedIn, helper }: Run): Promise<Sample> {
   const { jobs, held = 0, workers = 0, remote } = workload;
-  const { ran, all } = tally(jobs);
+  const { ran, all } = countRuns(jobs);
   const producer = remote ? await helper('producer') : undefined;
   const others = await Promise.all(Array.from({ length: workers }, () => helper('worker', ran)));
   const send = (): Promise<unknown> => (producer ? producer.go() : produce(client, workload));

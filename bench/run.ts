@@ -10,7 +10,7 @@ import { Broker, findBroker, NO_BROKER } from '../test/support/broker.ts';
 import { freePort, listening } from '../test/support/ports.ts';
 import { type Case, cases, isHuge } from './cases.ts';
 import { chart } from './chart.ts';
-import type { Order } from './child.ts';
+import type { RunConfig } from './child.ts';
 import type { Sample } from './measures.ts';
 import { type Result, row } from './report.ts';
 import type { Workload } from './system.ts';
@@ -42,8 +42,8 @@ async function runOnce(system: string, workload: Workload): Promise<Sample> {
     zmqPort: await freePort(),
     webPort: await freePort(),
   };
-  const order: Order = { system, workload, place };
-  const child = fork(join(import.meta.dirname, 'child.js'), [JSON.stringify(order)]);
+  const config: RunConfig = { system, workload, place };
+  const child = fork(join(import.meta.dirname, 'child.js'), [JSON.stringify(config)]);
   let sample: Sample | undefined;
   child.on('message', (message: Sample) => {
     sample = message;
@@ -55,7 +55,7 @@ async function runOnce(system: string, workload: Workload): Promise<Sample> {
   return sample;
 }
 
-async function withPace({ systems, workload }: Case): Promise<Workload> {
+async function withCalibratedRate({ systems, workload }: Case): Promise<Workload> {
   if (!workload.halfLoad) return workload;
   let slowest = Infinity;
   for (const system of systems)
@@ -87,7 +87,7 @@ for (const one of chosen) {
     one.systems.filter((system) => system.startsWith(flags.only ?? '')).map((system) => [system, [] as Sample[]]),
   );
   // Systems take turns, so that a slow minute of the machine falls on all of them.
-  const workload = await withPace(one);
+  const workload = await withCalibratedRate(one);
   const runs = isHuge(one) ? 1 : Number(flags.runs);
   for (let run = 0; run < runs; run++)
     for (const [system, taken] of samples) taken.push(await runOnce(system, workload));

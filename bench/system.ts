@@ -48,7 +48,7 @@ export interface Workload {
 }
 
 /** Where the servers are, and a name and folder that are this run's alone. */
-export interface Place {
+export interface Environment {
   dir: string;
   name: string;
   redisPort: number;
@@ -71,4 +71,4 @@ export interface Client {
   close(): Promise<void>;
 }
 
-export type Open = (workload: Workload, place: Place) => Promise<Client>;
+export type Open = (workload: Workload, place: Environment) => Promise<Client>;

@@ -4,9 +4,9 @@ import { createServer, request, type Server } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { paced } from './load.ts';
 import { payloadMaker } from './payloads.ts';
-import type { Client, Payload, Place, Workload } from './system.ts';
+import type { Client, Environment, Payload, Workload } from './system.ts';
 
-export async function serve(client: Client, { webPort }: Place): Promise<Server> {
+export async function serve(client: Client, { webPort }: Environment): Promise<Server> {
   const server = createServer(async (incoming, response) => {
     await client.enqueue((await json(incoming)) as Payload);
     response.writeHead(202).end();
@@ -15,7 +15,7 @@ export async function serve(client: Client, { webPort }: Place): Promise<Server>
   return server;
 }
 
-export function visit(workload: Workload, { webPort }: Place): Promise<void> {
+export function visit(workload: Workload, { webPort }: Environment): Promise<void> {
   const make = payloadMaker(workload);
   return paced(workload, async (n) => {
     const post = request({ host: '127.0.0.1', port: webPort, method: 'POST' }).end(JSON.stringify(make(n)));

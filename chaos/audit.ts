@@ -1,7 +1,7 @@
 // Judges a campaign from the processes' ledgers and the dead set alone.
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { fateOf, HOLD, LATE_AFTER, MAX_ATTEMPTS } from './plan.ts';
+import { behaviourOf, HOLD_MS, LATE_AFTER_MS, MAX_ATTEMPTS } from './plan.ts';
 
 export interface Fault {
   name: string;
@@ -9,10 +9,10 @@ export interface Fault {
   to: number;
 }
 
-export interface Verdict {
+export interface Report {
   accepted: number;
   /** Accepted jobs, or on ZeroMQ those with a stored copy. */
-  owed: number;
+  mustDeliver: number;
   dead: number;
   duplicates: number;
   lost: number;
@@ -24,7 +24,7 @@ export interface Verdict {
   unexplained: number;
 }
 
-interface Story {
+interface JobHistory {
   sentAt?: number;
   stored?: boolean;
   done?: boolean;
@@ -33,24 +33,24 @@ interface Story {
 }
 
 /** A fault's effects outlast it, until connections time out and dead workers are noticed. */
-const AFTERMATH = 3000;
+const RECOVERY_MS = 3000;
 
-function readStories(dir: string): { stories: Map<number, Story>; overCap: number } {
-  const stories = new Map<number, Story>();
+function readHistories(dir: string): { histories: Map<number, JobHistory>; overCap: number } {
+  const histories = new Map<number, JobHistory>();
   let overCap = 0;
   for (const file of readdirSync(dir)) {
     for (const line of readFileSync(join(dir, file), 'utf8').split('\n').filter(Boolean)) {
       const [kind, ...fields] = line.split(' ');
       const [n = 0, time = 0, attempt = 0, deferrals = 0] = fields.map(Number);
-      const story = stories.get(n) ?? { rounds: [] };
-      stories.set(n, story);
-      if (kind === 'accepted') story.sentAt = time;
-      else if (kind === 'stored' || kind === 'done') story[kind] = true;
-      else story.rounds[attempt - 1 + deferrals] = [...(story.rounds[attempt - 1 + deferrals] ?? []), time].sort();
+      const history = histories.get(n) ?? { rounds: [] };
+      histories.set(n, history);
+      if (kind === 'accepted') history.sentAt = time;
+      else if (kind === 'stored' || kind === 'done') history[kind] = true;
+      else history.rounds[attempt - 1 + deferrals] = [...(history.rounds[attempt - 1 + deferrals] ?? []), time].sort();
       if (attempt > MAX_ATTEMPTS) overCap++;
     }
   }
-  return { stories, overCap };
+  return { histories, overCap };
 }
 
 export interface Evidence {
@@ -63,11 +63,11 @@ export interface Evidence {
   onlyCopies: boolean;
 }
 
-export function audit({ ledger, dead, faults, calmFrom, onlyCopies }: Evidence): Verdict {
-  const { stories, overCap } = readStories(ledger);
-  const verdict: Verdict = {
+export function audit({ ledger, dead, faults, calmFrom, onlyCopies }: Evidence): Report {
+  const { histories, overCap } = readHistories(ledger);
+  const report: Report = {
     accepted: 0,
-    owed: 0,
+    mustDeliver: 0,
     dead: dead.size,
     duplicates: 0,
     lost: 0,
@@ -76,29 +76,30 @@ export function audit({ ledger, dead, faults, calmFrom, onlyCopies }: Evidence):
     late: 0,
     unexplained: overCap,
   };
-  for (const [n, { sentAt, stored, done, rounds }] of stories) {
-    if (sentAt !== undefined) verdict.accepted++;
+  for (const [n, { sentAt, stored, done, rounds }] of histories) {
+    if (sentAt !== undefined) report.accepted++;
     if (onlyCopies ? stored : sentAt !== undefined) {
-      verdict.owed++;
-      if (!done && !dead.has(n)) verdict.lost++;
+      report.mustDeliver++;
+      if (!done && !dead.has(n)) report.lost++;
     }
     let before = sentAt ?? 0;
     let rerun = false;
     for (const [round, [first, second, ...more] = []] of rounds.entries()) {
       if (first === undefined) continue;
-      if ((round > 0 || fateOf(n) === 'delayed') && first < before + HOLD) verdict.early++;
+      if ((round > 0 || behaviourOf(n) === 'delayed') && first < before + HOLD_MS) report.early++;
       if (round > 0 && (sentAt ?? 0) >= calmFrom) {
-        verdict.timed++;
-        if (first > before + HOLD + LATE_AFTER) verdict.late++;
+        report.timed++;
+        if (first > before + HOLD_MS + LATE_AFTER_MS) report.late++;
       }
       if (second !== undefined) {
-        verdict.duplicates += 1 + more.length;
+        report.duplicates += 1 + more.length;
         // Once a job has forked, its later rounds are doubled by the same fault.
-        if (!rerun && !faults.some(({ from, to }) => from <= second && to + AFTERMATH >= before)) verdict.unexplained++;
+        if (!rerun && !faults.some(({ from, to }) => from <= second && to + RECOVERY_MS >= before))
+          report.unexplained++;
         rerun = true;
       }
       before = first;
     }
   }
-  return verdict;
+  return report;
 }

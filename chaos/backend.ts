@@ -4,12 +4,12 @@ import { memory } from 'holdfast/memory';
 import { rabbitmq } from 'holdfast/rabbitmq';
 import { sqlite } from 'holdfast/sqlite';
 import { zmqQueue } from 'holdfast/zeromq';
-import { HOLD, type Orders } from './plan.ts';
+import { HOLD_MS, type ProcessConfig } from './plan.ts';
 
-export function openBackend({ backend, role, address, store }: Orders): Backend {
+export function openBackend({ backend, role, address, store }: ProcessConfig): Backend {
   if (backend === 'sqlite') return sqlite(address);
   if (backend === 'rabbitmq')
-    return rabbitmq(address, { heartbeat: '1s', retryGranularity: HOLD, deferGranularity: HOLD });
+    return rabbitmq(address, { heartbeat: '1s', retryGranularity: HOLD_MS, deferGranularity: HOLD_MS });
   return role === 'producer'
     ? zmqQueue({ bind: address, store: memory() })
     : zmqQueue({ connect: address, store: sqlite(store) });

@@ -9,9 +9,9 @@ import { sqlite } from 'holdfast/sqlite';
 import { Broker } from '../test/support/broker.ts';
 import { freePort } from '../test/support/ports.ts';
 import { startProxy } from '../test/support/proxy.ts';
-import { audit, type Fault, type Verdict } from './audit.ts';
+import { audit, type Fault, type Report } from './audit.ts';
 import { type BackendName, QUEUE } from './plan.ts';
-import { Troupe } from './troupe.ts';
+import { Supervisor } from './supervisor.ts';
 
 export interface Settings {
   backend: BackendName;
@@ -26,7 +26,7 @@ export interface Settings {
 
 /** The campaign ends with this many jobs, sent slowly and with no fault, to see that holds end on time. */
 const CALM_JOBS = 1000;
-const LONGEST = 15 * 60_000;
+const TIMEOUT_MS = 15 * 60_000;
 
 /** Keeps taking every free byte for a while, so that what the database frees does not help it. */
 async function fillDisk(dir: string, millis: number): Promise<void> {
@@ -46,10 +46,10 @@ async function fillDisk(dir: string, millis: number): Promise<void> {
 
 /** Waits until the queue has been empty at several looks in a row, since a lost connection takes time to show. */
 async function drained(admin: Admin, deadline: number): Promise<void> {
-  for (let looks = 0; looks < 6; await sleep(400)) {
+  for (let checks = 0; checks < 6; await sleep(400)) {
     if (Date.now() > deadline) throw new Error(`The queue did not drain: ${JSON.stringify(await admin.counts(QUEUE))}`);
     const { ready, running, held } = await admin.counts(QUEUE);
-    looks = ready || running || held ? 0 : looks + 1;
+    checks = ready || running || held ? 0 : checks + 1;
   }
 }
 
@@ -61,8 +61,8 @@ export async function campaign({
   sabotage,
   mounts,
   random,
-}: Settings): Promise<{ verdict: Verdict; faults: Fault[] }> {
-  const deadline = Date.now() + LONGEST;
+}: Settings): Promise<{ verdict: Report; faults: Fault[] }> {
+  const deadline = Date.now() + TIMEOUT_MS;
   const dir = mkdtempSync(join(tmpdir(), 'holdfast-chaos-'));
   const [ledger, disk] = [join(dir, 'ledger'), join(dir, 'disk')];
   for (const folder of [ledger, disk]) mkdirSync(folder);
@@ -75,12 +75,12 @@ export async function campaign({
   const addressAt = (at: number): string =>
     ({ sqlite: store, rabbitmq: `amqp://127.0.0.1:${at}`, zeromq: `tcp://127.0.0.1:${at}` })[backend];
   const observer = broker ? rabbitmq(broker.url) : sqlite(store);
-  const troupe = new Troupe();
+  const supervisor = new Supervisor();
 
   const pick = <T>(items: Iterable<T>): T | undefined => [...items][Math.floor(random() * [...items].length)];
   const pause = (): number => 500 + random() * 2000;
   const signal = (role: 'worker' | 'producer', name: NodeJS.Signals) => async (): Promise<void> => {
-    const child = pick(troupe.running[role]);
+    const child = pick(supervisor.running[role]);
     child?.kill(name);
     if (name === 'SIGSTOP') await sleep(pause()).then(() => child?.kill('SIGCONT'));
   };
@@ -110,14 +110,14 @@ export async function campaign({
       role: 'producer',
       address: addressAt(backend === 'zeromq' ? port : proxy.port),
     } as const;
-    for (let n = 0; n < producers; n++) troupe.start(producer);
-    for (let n = 0; n < 2; n++) troupe.start({ ...orders, role: 'worker', address: addressAt(proxy.port) });
+    for (let n = 0; n < producers; n++) supervisor.start(producer);
+    for (let n = 0; n < 2; n++) supervisor.start({ ...orders, role: 'worker', address: addressAt(proxy.port) });
 
     // Dealt like cards, so that even a short campaign has every kind. The sabotage shows only when a worker is killed.
     const faults: Fault[] = [];
     const deck = new Set<string>();
-    while (troupe.accepted === 0 && Date.now() < deadline) await sleep(100);
-    while ((faults.length < count || troupe.accepted < jobs) && Date.now() < deadline) {
+    while (supervisor.accepted === 0 && Date.now() < deadline) await sleep(100);
+    while ((faults.length < count || supervisor.accepted < jobs) && Date.now() < deadline) {
       await sleep(700 + random() * 1000);
       if (deck.size === 0) for (const name of sabotage ? ['worker SIGKILL'] : Object.keys(kinds)) deck.add(name);
       const name = pick(deck) as string;
@@ -127,24 +127,24 @@ export async function campaign({
       faults.push({ name, from, to: Date.now() });
     }
 
-    await troupe.dismiss('producer', 'SIGTERM');
+    await supervisor.stopAll('producer', 'SIGTERM');
     const admin = createAdmin({ backend: observer });
     await drained(admin, deadline);
 
     const calmFrom = Date.now();
-    const enough = troupe.accepted + CALM_JOBS;
+    const enough = supervisor.accepted + CALM_JOBS;
     if (!sabotage) {
-      troupe.start({ ...producer, rate: 500 });
-      while (troupe.accepted < enough && Date.now() < deadline) await sleep(100);
-      await troupe.dismiss('producer', 'SIGTERM');
+      supervisor.start({ ...producer, rate: 500 });
+      while (supervisor.accepted < enough && Date.now() < deadline) await sleep(100);
+      await supervisor.stopAll('producer', 'SIGTERM');
       await drained(admin, deadline);
     }
-    await troupe.dismiss('worker', 'SIGTERM');
-    if (troupe.broken > 0) throw new Error(`${troupe.broken} processes ended with an error of their own`);
+    await supervisor.stopAll('worker', 'SIGTERM');
+    if (supervisor.broken > 0) throw new Error(`${supervisor.broken} processes ended with an error of their own`);
     const dead = new Set((await admin.dead(QUEUE, { limit: Infinity })).map(({ payload }) => payload as number));
     return { verdict: audit({ ledger, dead, faults, calmFrom, onlyCopies: backend === 'zeromq' }), faults };
   } finally {
-    await Promise.all([troupe.dismiss('producer', 'SIGKILL'), troupe.dismiss('worker', 'SIGKILL')]);
+    await Promise.all([supervisor.stopAll('producer', 'SIGKILL'), supervisor.stopAll('worker', 'SIGKILL')]);
     await observer.close();
     proxy.close();
     await broker?.remove();

@@ -4,21 +4,21 @@ export type BackendName = 'sqlite' | 'rabbitmq' | 'zeromq';
 
 export const QUEUE = 'chaos';
 export const MAX_ATTEMPTS = 4;
-export const TIMEOUT = 1000;
+export const TIMEOUT_MS = 1000;
 
 /** Every hold is this long: a delay, a backoff and a deferral. */
-export const HOLD = 250;
+export const HOLD_MS = 250;
 
 /** While there are no faults, a held job must start again within this many milliseconds of its time. */
-export const LATE_AFTER = 4000;
+export const LATE_AFTER_MS = 4000;
 
 /** A job that polls defers itself this often. That keeps the top priority in the holds for longer than `LATE_AFTER`. */
 export const POLLS = 24;
 
-export type Fate = 'succeed' | 'delayed' | 'retry' | 'defer' | 'poll' | 'time out' | 'fail' | 'exhaust';
+export type Behaviour = 'succeed' | 'delayed' | 'retry' | 'defer' | 'poll' | 'time out' | 'fail' | 'exhaust';
 
 /** Out of every thousand jobs. */
-const SHARES: [Fate, number][] = [
+const SHARES: [Behaviour, number][] = [
   ['delayed', 40],
   ['retry', 50],
   ['defer', 40],
@@ -28,7 +28,7 @@ const SHARES: [Fate, number][] = [
   ['exhaust', 10],
 ];
 
-export function fateOf(n: number): Fate {
+export function behaviourOf(n: number): Behaviour {
   let place = (n * 37) % 1000;
   for (const [fate, share] of SHARES) {
     if (place < share) return fate;
@@ -42,7 +42,7 @@ export function priorityOf(n: number): number {
   return [0, 0, 0, 3, 0, 0, 7][n % 7] as number;
 }
 
-export interface Orders {
+export interface ProcessConfig {
   role: 'producer' | 'worker';
   backend: BackendName;
   /** A path, a URL or an endpoint. */

@@ -50,5 +50,5 @@ for (const backend of backends) {
       .join(', ')}`,
   );
   const wrong = verdict.lost + verdict.early + verdict.late + verdict.unexplained;
-  if (wrong > 0 || verdict.owed === 0 || verdict.timed === 0) process.exitCode = 1;
+  if (wrong > 0 || verdict.mustDeliver === 0 || verdict.timed === 0) process.exitCode = 1;
 }

@@ -6,13 +6,13 @@ import { memory } from 'holdfast/memory';
 import { msgpack } from 'holdfast/msgpack';
 import { sqlite } from 'holdfast/sqlite';
 import { describe, expect, test } from 'vitest';
-import { Ladders } from '../src/backends/rabbitmq/ladder.ts';
+import { BinaryDelayQueues } from '../src/backends/rabbitmq/binary-delay-queues.ts';
 import { readFrames, writeHeaderFrame } from '../src/backends/zeromq/frames.ts';
 import { linesOf } from '../src/cli/lines.ts';
 import { setMembers } from '../src/formats/json-text.ts';
+import { fixture, jobOn } from './support/fixture.ts';
 import { harness } from './support/harness.ts';
 import { scratchFile } from './support/scratch.ts';
-import { jobOn, stage } from './support/stage.ts';
 
 const LIMITS = { depth: 64, payloadBytes: 1_000_000 };
 
@@ -39,7 +39,7 @@ test('any sequence of operations gives the same results on memory and on SQLite'
   );
 
   async function play(backend, operations) {
-    const { producer, admin, work } = stage(backend);
+    const { producer, admin, work } = fixture(backend);
     const job = jobOn({ concurrency: 1, prefetch: 1, retry: { maxAttempts: 2, backoff: 0 } });
     const ids = [];
     const log = [];
@@ -205,7 +205,7 @@ test('the levels of the ladder add up to the delay, rounded up', () => {
     fc.property(
       fc.oneof(fc.integer({ min: 1, max: 10_000 }), fc.integer({ min: 1, max: 3650 * 86_400_000 })),
       (delay) => {
-        const { routingKey, name } = new Ladders().route('q', delay, 3);
+        const { routingKey, name } = new BinaryDelayQueues().route('q', delay, 3);
         const ttls = routingKey.split('.').map((bit, level) => bit * 125 * 2 ** level);
         expect([ttls.reduce((a, b) => a + b), name]).toEqual([
           Math.ceil(delay / 125) * 125,

@@ -2,11 +2,11 @@ import { type Backend, backendRule, type DeadEntry, unsupported } from '../contr
 import { type Definition, definitionOf, type QueueRef, queueNameOf } from '../definitions/definition.ts';
 import { queueRule } from '../definitions/queue.ts';
 import type { ScheduleState } from '../definitions/schedule.ts';
-import { type DeadLetter, readDeadLetter, readDeath, withoutDeath } from '../formats/dead-letter.ts';
-import { readAny, summarizeHeld } from '../formats/summary.ts';
-import { systemClock } from '../support/clock.ts';
-import { HoldfastError } from '../support/errors.ts';
-import * as opt from '../support/options.ts';
+import { type DeadLetter, readDeadLetter, readFailure, withoutFailureHeaders } from '../formats/dead-letter.ts';
+import { readAny, summarizeHeld } from '../formats/job-info.ts';
+import { systemClock } from '../util/clock.ts';
+import { HoldfastError } from '../util/errors.ts';
+import * as opt from '../util/options.ts';
 import { filterRules, matcherFor, withoutNumbers } from './dead-filter.ts';
 import type { Admin, DeadGroup } from './types.ts';
 
@@ -17,7 +17,7 @@ const listRules = { ...filterRules, limit: limitRule, offset: opt.integer(0) };
 export function createAdmin(options: { backend: Backend }): Admin {
   const backend = opt.required(
     'createAdmin: backend',
-    opt.readOptions('createAdmin', options, { backend: backendRule }).backend,
+    opt.parseOptions('createAdmin', options, { backend: backendRule }).backend,
   );
   const clock = backend.clock ?? systemClock;
 
@@ -38,7 +38,7 @@ export function createAdmin(options: { backend: Backend }): Admin {
     options: unknown,
     change: (letter: DeadEntry) => Promise<boolean>,
   ): Promise<number> {
-    const { limit = Infinity, ...filter } = opt.readOptions(what, options, changeRules);
+    const { limit = Infinity, ...filter } = opt.parseOptions(what, options, changeRules);
     let left = limit;
     let changed = 0;
     for await (const page of matching(queue, filter)) {
@@ -51,14 +51,14 @@ export function createAdmin(options: { backend: Backend }): Admin {
   }
 
   function revive(letter: DeadEntry, definition: Definition | undefined): Promise<boolean> {
-    const packet = { ...letter.packet, headers: withoutDeath(letter.packet.headers) };
+    const packet = { ...letter.packet, headers: withoutFailureHeaders(letter.packet.headers) };
     const { format, reading } = readAny(packet, definition);
     const fresh = { ...reading, attempt: 1, deferrals: 0, priority: reading.basePriority };
     return letter.redrive(format.copy(packet, reading, fresh, clock.now()));
   }
 
   async function migrate(queue: unknown, apply: boolean): Promise<string[]> {
-    return (await backend.migrate?.(opt.readValue('The queue to migrate', queue, queueRule), apply)) ?? [];
+    return (await backend.migrate?.(opt.parseValue('The queue to migrate', queue, queueRule), apply)) ?? [];
   }
 
   return {
@@ -66,7 +66,7 @@ export function createAdmin(options: { backend: Backend }): Admin {
     counts: async (queue) => backend.counts(queueNameOf(queue)),
 
     async dead(queue, options) {
-      const { limit = 100, offset = 0, ...filter } = opt.readOptions('dead', options, listRules);
+      const { limit = 100, offset = 0, ...filter } = opt.parseOptions('dead', options, listRules);
       const letters: DeadLetter[] = [];
       let index = 0;
       for await (const page of matching(queue, filter)) {
@@ -80,9 +80,9 @@ export function createAdmin(options: { backend: Backend }): Admin {
 
     async deadGroups(queue, filter) {
       const groups = new Map<string, { -readonly [Key in keyof DeadGroup]: DeadGroup[Key] }>();
-      for await (const page of matching(queue, opt.readOptions('deadGroups', filter, filterRules))) {
+      for await (const page of matching(queue, opt.parseOptions('deadGroups', filter, filterRules))) {
         for (const { packet } of page) {
-          const { cause, reason: exact, diedAt } = readDeath(packet);
+          const { cause, reason: exact, diedAt } = readFailure(packet);
           const reason = withoutNumbers(exact);
           const key = `${packet.name}\n${cause}\n${reason}`;
           const group = groups.get(key) ?? {
@@ -104,7 +104,7 @@ export function createAdmin(options: { backend: Backend }): Admin {
     purge: (queue, filter) => changeAll('purge', queue, filter, (letter) => letter.remove()),
 
     async held(queue, options) {
-      const { limit = 100 } = opt.readOptions('held', options, { limit: opt.integer(1) });
+      const { limit = 100 } = opt.parseOptions('held', options, { limit: opt.integer(1) });
       const packets = await (backend.listHeld?.(queueNameOf(queue), limit) ?? cannot('list held jobs'));
       return packets.map((packet) => summarizeHeld(packet, queueNameOf(queue), definitionOf(queue)));
     },
@@ -118,9 +118,9 @@ export function createAdmin(options: { backend: Backend }): Admin {
         .sort((a, b) => +a.nextAt - +b.nextAt);
     },
     cancel: async (queue, id) =>
-      backend.cancel?.(queueNameOf(queue), opt.readValue('The id', id, opt.text)) ?? cannot('find a job by its id'),
+      backend.cancel?.(queueNameOf(queue), opt.parseValue('The id', id, opt.text)) ?? cannot('find a job by its id'),
     runNow: async (queue, id) =>
-      backend.release?.(queueNameOf(queue), opt.readValue('The id', id, opt.text)) ?? cannot('find a job by its id'),
+      backend.release?.(queueNameOf(queue), opt.parseValue('The id', id, opt.text)) ?? cannot('find a job by its id'),
 
     async pause(queue) {
       const name = queueNameOf(queue);

@@ -1,7 +1,7 @@
 import type { Packet } from '../contract/index.ts';
-import { DEATH_CAUSES, hasTimeOfDeath, readDeath } from '../formats/dead-letter.ts';
-import { readAny } from '../formats/summary.ts';
-import * as opt from '../support/options.ts';
+import { DEATH_CAUSES, hasTimeOfDeath, readFailure } from '../formats/dead-letter.ts';
+import { readAny } from '../formats/job-info.ts';
+import * as opt from '../util/options.ts';
 
 export const filterRules = {
   ids: opt.listOf(opt.text),
@@ -26,7 +26,7 @@ export function matcherFor(filter: opt.Options<typeof filterRules>, now: number)
     // Another program may have put the id and the name in the envelope alone.
     const job = hasTimeOfDeath(packet) ? packet : readAny(packet, undefined).reading;
     if ((ids && !ids.has(job.id)) || (name !== undefined && job.name !== name)) return false;
-    const death = readDeath(packet);
+    const death = readFailure(packet);
     if (diedBy && death.diedAt > diedBy) return false;
     const age = now - death.diedAt.getTime();
     // Where only the time of the enqueue is known, the letter may have died a moment ago.

@@ -3,8 +3,8 @@ import type { QueueRef } from '../definitions/definition.ts';
 import type { Queue } from '../definitions/queue.ts';
 import type { ScheduleInfo } from '../definitions/schedule.ts';
 import type { DeadLetter, DeathCause } from '../formats/dead-letter.ts';
-import type { HeldJob } from '../formats/summary.ts';
-import type { Duration } from '../support/options.ts';
+import type { HeldJob } from '../formats/job-info.ts';
+import type { Duration } from '../util/options.ts';
 
 /** Chooses dead letters. All that are given must match; with none, every dead letter does. */
 export interface DeadFilter {

@@ -1,7 +1,7 @@
 import type { StandardJSONSchemaV1 } from '@standard-schema/spec';
 import { type Definition, RETRY_COUNT_HEADER, type Schema, type Worker } from '../index.ts';
-import { reasonOf } from '../support/errors.ts';
-import { note, say } from './output.ts';
+import { errorMessage } from '../util/errors.ts';
+import { print, printErr } from './output.ts';
 import { loadApp, type TargetFlags } from './target.ts';
 
 type Json = Record<string, unknown>;
@@ -26,7 +26,7 @@ function jsonSchemaOf(name: string, schema: Schema | undefined, pointer: string)
       key === '$ref' && /^#/.test(value) ? pointer + value.slice(1) : value,
     );
   } catch (error) {
-    note(`The payload of ${name} is left open: ${reasonOf(error)}`);
+    printErr(`The payload of ${name} is left open: ${errorMessage(error)}`);
     return {};
   }
 }
@@ -83,7 +83,7 @@ function describe(workers: Worker[], info: Json): Json {
 }
 
 export async function asyncapi(flags: TargetFlags & { title: string; apiVersion: string }): Promise<void> {
-  say(
+  print(
     ...JSON.stringify(describe(await loadApp(flags), { title: flags.title, version: flags.apiVersion }), null, 2).split(
       '\n',
     ),

@@ -1,8 +1,8 @@
 import { randomBytes, timingSafeEqual } from 'node:crypto';
+import { findQueues } from '../admin/find-queues.ts';
 import { createDashboard } from '../dashboard/index.ts';
-import { findQueues } from '../sources/sources.ts';
-import { onStopSignal } from '../support/signals.ts';
-import { outputFailed, say } from './output.ts';
+import { onStopSignal } from '../util/signals.ts';
+import { outputFailed, print } from './output.ts';
 import { serve } from './serve.ts';
 import { loadSources, type TargetFlags } from './target.ts';
 
@@ -18,6 +18,6 @@ export async function dashboard(
     return given.length === token.length && timingSafeEqual(given, token);
   };
   const { node } = createDashboard({ sources, authorize, readOnly: flags.readOnly, hideFields: flags.hide });
-  say(`The dashboard is at ${await serve(node, flags.port, '127.0.0.1')}/?token=${token}`);
+  print(`The dashboard is at ${await serve(node, flags.port, '127.0.0.1')}/?token=${token}`);
   await Promise.race([new Promise<void>(onStopSignal), outputFailed]);
 }

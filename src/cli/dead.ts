@@ -1,8 +1,8 @@
+import { extentOf, type FoundQueue } from '../admin/find-queues.ts';
 import { type DeadFilter, type DeadLetter, stringifyJson } from '../index.ts';
-import { extentOf, type FoundQueue } from '../sources/sources.ts';
-import { delay, readValue } from '../support/options.ts';
-import { cut } from '../support/text.ts';
-import { confirm, type JsonFlag, note, plural, report, table } from './output.ts';
+import { delay, parseValue } from '../util/options.ts';
+import { truncate } from '../util/text.ts';
+import { confirm, type JsonFlag, plural, printErr, report, table } from './output.ts';
 import { loadQueues, type TargetFlags } from './target.ts';
 
 type DeadFlags = TargetFlags & JsonFlag & Pick<DeadFilter, 'cause' | 'reason' | 'olderThan' | 'newerThan'>;
@@ -37,8 +37,8 @@ export async function list(flags: DeadFlags & { limit: number; group?: boolean }
       queue,
       name,
       cause,
-      cut(reason, 200),
-      example === reason ? '' : cut(example, 80),
+      truncate(reason, 200),
+      example === reason ? '' : truncate(example, 80),
     ]);
     return report(flags, groups, () => orNone(['COUNT', 'QUEUE', 'JOB', 'CAUSE', 'REASON', 'FOR EXAMPLE'], rows));
   }
@@ -47,11 +47,11 @@ export async function list(flags: DeadFlags & { limit: number; group?: boolean }
   );
   const letters = found.sort((a, b) => +a.diedAt - +b.diedAt).slice(0, flags.limit);
   const rows = letters.map(({ id, queue, name, cause, attempt, diedAt, reason }) => {
-    return [id, queue, name, cause, attempt, diedAt.toISOString().replace(/\.\d+/, ''), cut(reason, 80)];
+    return [id, queue, name, cause, attempt, diedAt.toISOString().replace(/\.\d+/, ''), truncate(reason, 80)];
   });
   report(flags, letters.map(forJson), () => orNone(['ID', 'QUEUE', 'JOB', 'CAUSE', 'ATTEMPT', 'DIED', 'REASON'], rows));
   if (found.length > letters.length)
-    note(`These are the oldest ${flags.limit}. Use --limit for more, or --group for a summary`);
+    printErr(`These are the oldest ${flags.limit}. Use --limit for more, or --group for a summary`);
 }
 
 export async function show(id: string, flags: DeadFlags): Promise<void> {
@@ -107,7 +107,7 @@ async function askBeforePurge(
   if (count > 0) await confirm(`Delete ${plural(count, 'dead letter')} of ${names} for good?`, false);
   // The letters have grown older while the question was open.
   const newerThan =
-    filter.newerThan && readValue('--newer-than', filter.newerThan, delay) + Math.max(0, Date.now() - countedAt);
+    filter.newerThan && parseValue('--newer-than', filter.newerThan, delay) + Math.max(0, Date.now() - countedAt);
   return (queue) => ({ ...filter, newerThan, limit: 0, ...counted.get(queue) });
 }
 

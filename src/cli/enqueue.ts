@@ -10,9 +10,9 @@ import {
   type HoldfastError,
   type Job,
 } from '../index.ts';
-import { codeOf, reasonOf } from '../support/errors.ts';
-import { checkAll, load, parse, type Send } from './load.ts';
-import { type JsonFlag, note, plural, report, UsageError } from './output.ts';
+import { codeOf, errorMessage } from '../util/errors.ts';
+import { checkAll, load, parse, type Send } from './enqueue-file.ts';
+import { type JsonFlag, plural, printErr, report, UsageError } from './output.ts';
 import { appOf, loadApp, openUrl, type TargetFlags } from './target.ts';
 
 interface EnqueueFlags extends TargetFlags, JsonFlag, Pick<EnqueueManyOptions, 'delay' | 'priority'> {
@@ -22,7 +22,7 @@ interface EnqueueFlags extends TargetFlags, JsonFlag, Pick<EnqueueManyOptions, '
 }
 
 /** A ZeroMQ worker's socket is the receiving end, so its jobs go in by way of its store. */
-function entranceOf(backend: Backend): Backend {
+function enqueueTarget(backend: Backend): Backend {
   return 'store' in backend ? (backend.store as Backend) : backend;
 }
 
@@ -33,7 +33,7 @@ async function findJob(name: string, flags: EnqueueFlags): Promise<{ definition:
     const { queue } = defineQueues({ queue: { name: flags.queue[0] } });
     const backend = await openUrl(flags, true);
     if (!(await backend.hasQueue(queue.name)))
-      note(`There is no queue ${queue.name} yet, so no worker has read from it`);
+      printErr(`There is no queue ${queue.name} yet, so no worker has read from it`);
     else if (!flags.check) {
       await backend.declare(queue).catch((cause: unknown) => {
         if (backend.name !== 'rabbitmq' || codeOf(cause) !== 'storage') throw cause;
@@ -45,7 +45,7 @@ async function findJob(name: string, flags: EnqueueFlags): Promise<{ definition:
     return { definition: defineJob(name, { queue }), backend };
   }
   const all = (await loadApp(flags)).flatMap(({ backend, definitions }) =>
-    definitions.map((definition) => ({ definition, backend: entranceOf(backend) })),
+    definitions.map((definition) => ({ definition, backend: enqueueTarget(backend) })),
   );
   const found = all.filter(
     ({ definition }) => definition.name === name && (flags.queue?.includes(definition.queue.name) ?? true),
@@ -82,7 +82,7 @@ export async function enqueue(name: string, json: string | undefined, flags: Enq
       .catch((error: HoldfastError) => {
         throw error.code && error.item === undefined
           ? error
-          : new Error(`Bad payload: ${reasonOf(error.cause ?? error)}`);
+          : new Error(`Bad payload: ${errorMessage(error.cause ?? error)}`);
       });
     return report(flags, check ? { checked: 1 } : { id: ids[0] }, () => [
       `${verb} ${name}${check ? '' : ` ${ids[0]}`}`,
@@ -93,6 +93,6 @@ export async function enqueue(name: string, json: string | undefined, flags: Enq
     send,
     flags.fromLine,
   );
-  if (count === 0) note('The input has no lines. For a job without a payload, give null');
+  if (count === 0) printErr('The input has no lines. For a job without a payload, give null');
   report(flags, { [verb.toLowerCase()]: count }, () => [`${verb} ${plural(count, 'job')}`]);
 }

@@ -2,8 +2,8 @@
 import { dirname, resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { getTsconfig } from 'get-tsconfig';
-import { reasonOf } from '../support/errors.ts';
-import { whileLoadingApp } from '../support/loading.ts';
+import { whileLoadingApp } from '../util/cli-guard.ts';
+import { errorMessage } from '../util/errors.ts';
 
 type Exported = { default?: unknown } | undefined;
 
@@ -12,7 +12,7 @@ export async function importApp(file: string): Promise<Exported> {
   try {
     return await whileLoadingApp(() => importTypeScript(resolve(file)));
   } catch (cause) {
-    const reason = reasonOf(cause).split('\nRequire stack')[0]?.replace(/\s+/g, ' ');
+    const reason = errorMessage(cause).split('\nRequire stack')[0]?.replace(/\s+/g, ' ');
     throw new Error(`Cannot load ${file}: ${reason} (HOLDFAST_DEBUG=1 shows where)`, { cause });
   }
 }
@@ -27,7 +27,7 @@ async function importTypeScript(path: string): Promise<Exported> {
     const loaded = await import(pathToFileURL(path).href);
     return loaded.default ?? loaded;
   } catch (error) {
-    if (!reasonOf(error).includes('Top-level await is currently not supported')) throw error;
+    if (!errorMessage(error).includes('Top-level await is currently not supported')) throw error;
     // Outside a package of type "module", tsx compiles to CommonJS, which cannot wait. jiti can.
     const { createJiti } = await import('jiti');
     return createJiti(path, { tsconfigPaths: true }).import<Exported>(path, { default: true });

@@ -1,8 +1,8 @@
 #!/usr/bin/env node
 import { CommanderError } from 'commander';
-import { codeOf, fullReasonOf } from '../support/errors.ts';
-import { nextTurn, setTimeout } from '../support/timers.ts';
-import { note, outputError, outputFailed, UsageError } from './output.ts';
+import { codeOf, messageWithCauses } from '../util/errors.ts';
+import { nextTurn, setTimeout } from '../util/timers.ts';
+import { outputError, outputFailed, printErr, UsageError } from './output.ts';
 import { createProgram } from './program.ts';
 import { closeAll } from './target.ts';
 
@@ -10,7 +10,7 @@ function exitCodeFor(error: unknown): number {
   // Commander has said what was wrong already.
   if (error instanceof CommanderError) return 2;
   if (process.env.HOLDFAST_DEBUG) console.error(error);
-  else note(`holdfast: ${fullReasonOf(error)}`);
+  else printErr(`holdfast: ${messageWithCauses(error)}`);
   return error instanceof UsageError || codeOf(error) === 'invalid-option' ? 2 : 1;
 }
 

@@ -1,5 +1,5 @@
 import { createAdmin } from '../index.ts';
-import { confirm, type JsonFlag, note, report } from './output.ts';
+import { confirm, type JsonFlag, printErr, report } from './output.ts';
 import { loadApp, type TargetFlags } from './target.ts';
 
 export async function migrate(flags: TargetFlags & JsonFlag & { plan?: boolean; yes?: boolean }): Promise<void> {
@@ -14,7 +14,7 @@ export async function migrate(flags: TargetFlags & JsonFlag & { plan?: boolean; 
       steps.length > 0 ? plan : ['Every queue fits its definition. There is nothing to do'],
     );
   }
-  for (const line of plan) note(line);
+  for (const line of plan) printErr(line);
   await confirm('Are the workers and producers of these queues stopped, and shall this be done?', flags.yes);
   for (const { admin, queue } of queues) await admin.migrate(queue);
   report(flags, { steps, applied: true }, () => ['Done']);

@@ -1,7 +1,7 @@
 import { fstatSync, writeFileSync } from 'node:fs';
 import { stringifyJson } from '../index.ts';
-import { reasonOf } from '../support/errors.ts';
-import { printable, withoutCredentials } from '../support/text.ts';
+import { errorMessage } from '../util/errors.ts';
+import { escapeControls, withoutCredentials } from '../util/text.ts';
 
 /** A mistake in how the command was called. It exits with 2. */
 export class UsageError extends Error {}
@@ -14,7 +14,7 @@ export interface JsonFlag {
 export const outputFailed: Promise<Error> = new Promise((resolve) => process.stdout.on('error', resolve));
 
 export function outputError(cause: unknown): Error {
-  return new Error(`Cannot write to standard output: ${reasonOf(cause)}`, { cause });
+  return new Error(`Cannot write to standard output: ${errorMessage(cause)}`, { cause });
 }
 
 export function writeOutput(text: string): void {
@@ -28,23 +28,23 @@ export function writeOutput(text: string): void {
 }
 
 /** Jobs hold other people's text, so nothing reaches the terminal with its control characters. */
-export function say(...lines: string[]): void {
-  writeOutput(lines.map((line) => `${printable(line)}\n`).join(''));
+export function print(...lines: string[]): void {
+  writeOutput(lines.map((line) => `${escapeControls(line)}\n`).join(''));
 }
 
 /** For what is not the result: progress, questions and errors. */
-export function note(line: string): void {
-  console.error(printable(withoutCredentials(line)));
+export function printErr(line: string): void {
+  console.error(escapeControls(withoutCredentials(line)));
 }
 
 export function report({ json }: JsonFlag, data: unknown, forPeople: () => string[]): void {
   // JSON leaves a few control characters as they are, and takes the same escapes for them.
-  say(...(json ? [stringifyJson(data)] : forPeople()));
+  print(...(json ? [stringifyJson(data)] : forPeople()));
 }
 
 /** Numbers are set to the right. `null` is a count that the backend does not tell. */
 export function table(headings: string[], rows: (string | number | null)[][]): string[] {
-  const cells = [headings, ...rows].map((row) => row.map((cell) => printable(cell?.toLocaleString('en') ?? '-')));
+  const cells = [headings, ...rows].map((row) => row.map((cell) => escapeControls(cell?.toLocaleString('en') ?? '-')));
   const widths = headings.map((_, column) =>
     cells.reduce((widest, row) => Math.max(widest, row[column]?.length ?? 0), 0),
   );
@@ -65,6 +65,6 @@ export async function confirm(question: string, yes: boolean | undefined): Promi
     throw new UsageError(`${question} There is no terminal to ask on, so add --yes to go ahead`);
   const { createInterface } = await import('node:readline/promises');
   const terminal = createInterface({ input: process.stdin, output: process.stderr });
-  const answer = await terminal.question(`${printable(question)} [y/N] `).finally(() => terminal.close());
+  const answer = await terminal.question(`${escapeControls(question)} [y/N] `).finally(() => terminal.close());
   if (!/^y(es)?$/i.test(answer.trim())) throw new Error('Nothing was changed');
 }

@@ -2,7 +2,7 @@
 import { createRequire } from 'node:module';
 import { Command, InvalidArgumentError, Option } from 'commander';
 import type { DeathCause } from '../index.ts';
-import { withoutCredentials } from '../support/text.ts';
+import { withoutCredentials } from '../util/text.ts';
 import { writeOutput } from './output.ts';
 
 function wholeNumber(min: number, max: number = Number.MAX_SAFE_INTEGER): (text: string) => number {

@@ -1,24 +1,24 @@
+import { findQueues } from '../admin/find-queues.ts';
 import type { Worker } from '../index.ts';
-import { findQueues } from '../sources/sources.ts';
-import { onStopSignal } from '../support/signals.ts';
-import { clearInterval, setInterval, sleep } from '../support/timers.ts';
-import { note, outputError, outputFailed, UsageError } from './output.ts';
+import { onStopSignal } from '../util/signals.ts';
+import { clearInterval, setInterval, sleep } from '../util/timers.ts';
+import { outputError, outputFailed, printErr, UsageError } from './output.ts';
 import { serve } from './serve.ts';
 import { loadApp, type TargetFlags } from './target.ts';
 
 /** A job on its way between two of a broker's queues is in no count, so one look is not enough. */
-const EMPTY_LOOKS = 4;
+const EMPTY_CHECKS = 4;
 
 export async function run(flags: TargetFlags & { untilEmpty?: boolean; port?: number; host: string }): Promise<void> {
-  const stopAsked = new Promise<void>(onStopSignal).then(() => note('Stopping. A second signal ends it at once'));
+  const stopAsked = new Promise<void>(onStopSignal).then(() => printErr('Stopping. A second signal ends it at once'));
   const workers = await loadApp(flags);
   // Nothing else holds the process if the app is on the memory backend.
   const alive = setInterval(() => {}, 60_000);
   try {
     if (flags.port !== undefined)
-      note(`Serving /health and /metrics at ${await serveHealth(workers, flags.port, flags.host)}`);
+      printErr(`Serving /health and /metrics at ${await serveHealth(workers, flags.port, flags.host)}`);
     for (const worker of workers) await worker.start();
-    note(`Working on ${workers.flatMap(({ queues }) => queues.map(({ name }) => name)).join(', ')}`);
+    printErr(`Working on ${workers.flatMap(({ queues }) => queues.map(({ name }) => name)).join(', ')}`);
     const endings = [stopAsked, outputFailed, ...(flags.untilEmpty ? [empty(workers)] : [])];
     const failure = await Promise.race(endings);
     if (failure) throw outputError(failure);
@@ -31,14 +31,15 @@ export async function run(flags: TargetFlags & { untilEmpty?: boolean; port?: nu
 async function empty(workers: Worker[]): Promise<void> {
   const queues = await findQueues(workers);
   const idle = (): boolean => workers.every(({ load }) => load.busy + load.waiting === 0);
-  for (let looks = 0; looks < EMPTY_LOOKS && workers.every(({ state }) => state === 'running'); await sleep(100)) {
+  for (let checks = 0; checks < EMPTY_CHECKS && workers.every(({ state }) => state === 'running'); await sleep(100)) {
     // A broker that is away for the moment says nothing about being empty.
     const counts = idle()
       ? await Promise.all(queues.map(({ admin, name }) => admin.counts(name))).catch(() => undefined)
       : undefined;
     if (counts?.some(({ held }) => held === null))
       throw new UsageError('--until-empty cannot see the jobs in expiring holds');
-    looks = counts && idle() && counts.every(({ ready, running, held }) => !ready && !running && !held) ? looks + 1 : 0;
+    checks =
+      counts && idle() && counts.every(({ ready, running, held }) => !ready && !running && !held) ? checks + 1 : 0;
   }
 }
 

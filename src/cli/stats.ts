@@ -1,5 +1,5 @@
 import { performance } from 'node:perf_hooks';
-import { sleep } from '../support/timers.ts';
+import { sleep } from '../util/timers.ts';
 import { type JsonFlag, outputFailed, report, table } from './output.ts';
 import { loadQueues, type TargetFlags } from './target.ts';
 

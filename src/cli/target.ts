@@ -1,8 +1,8 @@
 // Finds what a command works on, from --app or --url.
 import { existsSync } from 'node:fs';
+import { type FoundQueue, findQueues, type Source } from '../admin/find-queues.ts';
 import type { Backend, Worker } from '../index.ts';
-import { type FoundQueue, findQueues, type Source } from '../sources/sources.ts';
-import { note, UsageError } from './output.ts';
+import { printErr, UsageError } from './output.ts';
 
 export interface TargetFlags {
   app?: string;
@@ -72,10 +72,10 @@ export async function loadQueues(flags: TargetFlags): Promise<FoundQueue[]> {
   const jobs = sources.flatMap(({ definitions = [] }) => definitions.map(({ name }) => name));
   // Not an error: a dead letter may be there just because the app has no such job.
   if (flags.job && jobs.length > 0 && !jobs.includes(flags.job))
-    note(`The app has no job ${flags.job}. It has: ${jobs.join(', ')}`);
+    printErr(`The app has no job ${flags.job}. It has: ${jobs.join(', ')}`);
   const all = await findQueues(sources);
   if (all[0] && !(await Promise.all(all.map(({ backend, name }) => backend.hasQueue(name)))).includes(true))
-    note(`None of the app's queues exists at ${all[0].backend.address} yet`);
+    printErr(`None of the app's queues exists at ${all[0].backend.address} yet`);
   const unknown = flags.queue?.find((wanted) => !all.some(({ name }) => name === wanted));
   if (unknown !== undefined)
     throw new UsageError(

@@ -1,4 +1,4 @@
-import type { Clock } from '../support/clock.ts';
+import type { Clock } from '../util/clock.ts';
 import type { Outgoing, Packet } from './packet.ts';
 
 /** What a backend knows about a queue. */
@@ -30,7 +30,7 @@ export interface Delivery {
   /** Present if the backend already knows that no handler can take this packet. */
   readonly fault?: { readonly cause: 'decode' | 'no-handler'; readonly reason: string } | undefined;
   /** Present if the sender waits for an answer. */
-  readonly answer?: ((answer: Answer) => void) | undefined;
+  readonly answer?: ((answer: Reply) => void) | undefined;
 }
 
 /** A durable tally of the runs of the application's code that never ended. Settling the delivery clears it. */
@@ -42,7 +42,7 @@ export interface Suspect {
   endRun(): Promise<void>;
 }
 
-export type Answer = { readonly body: Packet['body'] } | { readonly error: string };
+export type Reply = { readonly body: Packet['body'] } | { readonly error: string };
 
 /** The worker's side of one queue. */
 export interface Consumer {
@@ -86,7 +86,7 @@ export interface Counts {
  * Given a cursor's stored state, says what to store instead and what to publish with it, or nothing.
  * An undefined `state` deletes the cursor. It may be called more than once, and only its last result counts.
  */
-export type CursorStep = (
+export type ScheduleStep = (
   state: string | undefined,
 ) => { state: string | undefined; packet?: Outgoing | undefined } | undefined;
 
@@ -151,7 +151,7 @@ export interface Backend {
   /** Makes a held packet ready, and tells whether there was one. */
   release?(queue: string, id: string): Promise<boolean>;
   /** Runs `step` on a named durable cursor, and applies its result. All of it is atomic across processes. */
-  advance?(queue: QueueSpec, cursor: string, step: CursorStep): Promise<void>;
+  advance?(queue: QueueSpec, cursor: string, step: ScheduleStep): Promise<void>;
   /** The names of a queue's cursors. A backend that has `advance` has this too. */
   cursorNames?(queue: string): Promise<string[]>;
   /** The states of a queue's cursors. */
@@ -159,7 +159,7 @@ export interface Backend {
   /** `publish`, as part of the application's own open transaction. */
   publishInTransaction?(queue: QueueSpec, packets: readonly Outgoing[]): readonly string[] | undefined;
   /** Sends a packet and waits up to `timeout` milliseconds for its answer. */
-  request?(queue: QueueSpec, packet: Outgoing, timeout: number, signal?: AbortSignal): Promise<Answer>;
+  request?(queue: QueueSpec, packet: Outgoing, timeout: number, signal?: AbortSignal): Promise<Reply>;
   /** Which subscribed queue would get a packet sent to `name`. Absent where only the queue of that name would. */
   route?(name: string): string | undefined;
   /** Lists the steps that bring a stored queue in line with its definition, and takes them if `apply` is set. */

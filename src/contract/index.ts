@@ -1,11 +1,11 @@
-import { HoldfastError } from '../support/errors.ts';
-import { having, type Rule } from '../support/options.ts';
+import { HoldfastError } from '../util/errors.ts';
+import { objectWith, type Rule } from '../util/options.ts';
 import type { Backend, Consumer } from './backend.ts';
 
 export type * from './backend.ts';
 export * from './packet.ts';
 
-export const backendRule: Rule<Backend> = having('publish', "a backend, such as sqlite('jobs.db')");
+export const backendRule: Rule<Backend> = objectWith('publish', "a backend, such as sqlite('jobs.db')");
 
 export function unsupported(backend: Backend, what: string): HoldfastError {
   return new HoldfastError('unsupported', `The ${backend.name} backend cannot ${what}`);
@@ -16,7 +16,7 @@ export function closedError(backend: string): HoldfastError {
 }
 
 /** For a backend that is closed while a consumer is still subscribed. */
-export function cutOff(consumer: Consumer): void {
+export function notifyClosed(consumer: Consumer): void {
   if (consumer.window + consumer.inHand === 0) return;
   consumer.revoke();
   const problem = 'its backend was closed before the worker had stopped, so the jobs under way will run again';

@@ -1,12 +1,12 @@
+import { extentOf, type FoundQueue, findQueues, type Source } from '../admin/find-queues.ts';
 import { type DeadFilter, HoldfastError } from '../index.ts';
-import { extentOf, type FoundQueue, findQueues, type Source } from '../sources/sources.ts';
-import { within } from '../support/async.ts';
-import { codeOf, reasonOf } from '../support/errors.ts';
+import { withTimeout } from '../util/async.ts';
+import { codeOf, errorMessage } from '../util/errors.ts';
 import { Cache } from './cache.ts';
-import { present } from './present.ts';
+import { toJobView } from './job-view.ts';
 import { PAGE_SIZE, type QueueView, type Reads, type ScheduleView, type Write } from './views.ts';
 
-const COUNT_TIMEOUT = 5000;
+const COUNT_TIMEOUT_MS = 5000;
 const MAX_GROUPS = 20;
 
 export interface Api {
@@ -54,12 +54,12 @@ export function createApi(sources: readonly Source[], hidden: ReadonlySet<string
     });
     try {
       return await cache.get(`counts ${view.key}`, () =>
-        within(COUNT_TIMEOUT, look(), () => {
+        withTimeout(COUNT_TIMEOUT_MS, look(), () => {
           throw new Error(`${backend.address} does not answer`);
         }),
       );
     } catch (error) {
-      return { ...view, error: reasonOf(error) };
+      return { ...view, error: errorMessage(error) };
     }
   }
 
@@ -109,13 +109,13 @@ export function createApi(sources: readonly Source[], hidden: ReadonlySet<string
         });
         return letters.map((letter) => {
           const { cause, reason, stack, diedAt } = letter;
-          return { ...present(letter, hidden), cause, reason, stack, diedAt: +diedAt };
+          return { ...toJobView(letter, hidden), cause, reason, stack, diedAt: +diedAt };
         });
       },
       async upcoming(params) {
         const queue = await queueIn(params);
         const jobs = await queue.admin.held(queue.ref, { limit: PAGE_SIZE }).catch(nullIfUnsupported);
-        const held = jobs?.map((job) => ({ ...present(job, hidden), dueAt: +job.dueAt })) ?? null;
+        const held = jobs?.map((job) => ({ ...toJobView(job, hidden), dueAt: +job.dueAt })) ?? null;
         return { held, schedules: await schedulesOf(queue) };
       },
     },

@@ -1,9 +1,9 @@
 import { performance } from 'node:perf_hooks';
 
-const SHORTEST = 900;
+const MIN_TTL_MS = 900;
 
 /** A result is kept for this many times as long as it took, so viewers together use a small share of the backend. */
-const THRIFT = 40;
+const TTL_PER_LOAD_MS = 40;
 
 /** Shares reads between viewers and between polls. */
 export class Cache {
@@ -17,7 +17,7 @@ export class Cache {
     this.#entries.set(key, entry);
     entry.value.then(
       () => {
-        entry.until = performance.now() + Math.max(SHORTEST, (performance.now() - start) * THRIFT);
+        entry.until = performance.now() + Math.max(MIN_TTL_MS, (performance.now() - start) * TTL_PER_LOAD_MS);
       },
       () => {
         entry.until = 0;

@@ -1,8 +1,8 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { getRequestListener } from '@hono/node-server';
-import type { Source } from '../sources/sources.ts';
-import { codeOf, reasonOf } from '../support/errors.ts';
-import * as opt from '../support/options.ts';
+import type { Source } from '../admin/find-queues.ts';
+import { codeOf, errorMessage } from '../util/errors.ts';
+import * as opt from '../util/options.ts';
 import { createApi } from './api.ts';
 import { PAGE, POLICY } from './page.ts';
 
@@ -27,7 +27,7 @@ export interface Dashboard {
 }
 
 const rules = {
-  sources: opt.listOf(opt.having<Source>('backend', 'a worker, or { backend, queues }')),
+  sources: opt.listOf(opt.objectWith<Source>('backend', 'a worker, or { backend, queues }')),
   authorize: opt.callback<DashboardOptions['authorize']>(),
   readOnly: opt.flag,
   hideFields: opt.listOf(opt.text),
@@ -53,7 +53,7 @@ function isSameOrigin({ headers, url }: Request): boolean {
 
 /** Creates the dashboard. All that a request says is in its query, so no body parser in front of it can interfere. */
 export function createDashboard(options: DashboardOptions): Dashboard {
-  const { readOnly = false, hideFields = [], ...read } = opt.readOptions('createDashboard', options, rules);
+  const { readOnly = false, hideFields = [], ...read } = opt.parseOptions('createDashboard', options, rules);
   const authorize = opt.required('createDashboard: authorize', read.authorize);
   const hidden = new Set(hideFields.map((name) => name.toLowerCase()));
   const { reads, writes } = createApi(opt.required('createDashboard: sources', read.sources), hidden, readOnly);
@@ -79,7 +79,7 @@ export function createDashboard(options: DashboardOptions): Dashboard {
     try {
       return Response.json((await call(params)) ?? null, { headers: HEADERS });
     } catch (error) {
-      return refuse(codeOf(error) === 'invalid-option' ? 400 : 500, reasonOf(error));
+      return refuse(codeOf(error) === 'invalid-option' ? 400 : 500, errorMessage(error));
     }
   }
 

@@ -1,4 +1,4 @@
-import { HoldfastError } from '../support/errors.ts';
+import { HoldfastError } from '../util/errors.ts';
 import type { Limits } from './limits.ts';
 
 /** Turns a message's payload into bytes and back. Either way it throws for what it cannot carry faithfully. */

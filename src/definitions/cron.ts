@@ -1,7 +1,7 @@
 // Reads cron expressions and time zones. What different schedulers read differently is refused, and never guessed at.
 import { Cron } from 'croner';
-import { HoldfastError, show } from '../support/errors.ts';
-import type { Rule } from '../support/options.ts';
+import { HoldfastError, inspectShort } from '../util/errors.ts';
+import type { Rule } from '../util/options.ts';
 
 /** A parsed expression takes 80 KB, so schedules share a few and parse again when they need another. */
 const MAX_PARSED = 32;
@@ -77,7 +77,7 @@ export const timezoneRule: Rule<string> = {
     if (!problem) return zone;
     throw new HoldfastError(
       'invalid-option',
-      `${name} ${show(zone)} ${problem}. Name a place, like 'America/New_York'`,
+      `${name} ${inspectShort(zone)} ${problem}. Name a place, like 'America/New_York'`,
     );
   },
 };

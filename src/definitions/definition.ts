@@ -1,4 +1,4 @@
-import * as opt from '../support/options.ts';
+import * as opt from '../util/options.ts';
 import type { Codec } from './codec.ts';
 import { createQueue, type Queue, type QueueOptions, queueRule, queueRules } from './queue.ts';
 import { type RetryOptions, type RetryPolicy, retryRule } from './retry.ts';
@@ -34,7 +34,7 @@ export interface Request<Input, Output, ReplyInput, Reply> extends Message<Input
   readonly reply: Schema<ReplyInput, Reply>;
 }
 
-export const definitionRule: opt.Rule<Definition> = opt.having(
+export const definitionRule: opt.Rule<Definition> = opt.objectWith(
   'kind',
   'a job or message from defineJob or defineMessage',
 );
@@ -55,8 +55,8 @@ export function defineJob<Input = unknown, Output = Input, QueueName extends str
   name: string,
   options: JobOptions<Input, Output, QueueName>,
 ): Job<Input, Output, QueueName> {
-  opt.readValue('A job name', name, opt.label);
-  const { schema, retry, timeout, ...rest } = opt.readOptions(`Job ${name}`, options, jobRules);
+  opt.parseValue('A job name', name, opt.identifier);
+  const { schema, retry, timeout, ...rest } = opt.parseOptions(`Job ${name}`, options, jobRules);
   const queue = opt.required(`Job ${name}: queue`, rest.queue) as Queue<QueueName>;
   return Object.freeze({
     kind: 'job',
@@ -78,7 +78,7 @@ export interface MessageOptions<Input, Output> extends QueueOptions {
 
 const messageRules = {
   schema: schemaRule,
-  codec: opt.having<Codec>('decode', 'a codec: { contentType, encode, decode }'),
+  codec: opt.objectWith<Codec>('decode', 'a codec: { contentType, encode, decode }'),
   reply: schemaRule,
   ...queueRules,
 };
@@ -93,7 +93,7 @@ export function defineMessage<Input = unknown, Output = Input>(
   options?: MessageOptions<Input, Output>,
 ): Message<Input, Output>;
 export function defineMessage(name: string, options?: unknown): Message {
-  const { schema, codec, reply, ...settings } = opt.readOptions(`Message ${name}`, options, messageRules);
+  const { schema, codec, reply, ...settings } = opt.parseOptions(`Message ${name}`, options, messageRules);
   const queue = createQueue(
     name,
     { format: 'message', contentType: codec?.contentType ?? 'application/json' },
@@ -115,7 +115,7 @@ export function defineMessage(name: string, options?: unknown): Message {
 export type QueueRef = Queue | Definition | string;
 
 export const queueRefRule: opt.Rule<QueueRef> = {
-  ...opt.either(opt.label, opt.either(queueRule, definitionRule)),
+  ...opt.either(opt.identifier, opt.either(queueRule, definitionRule)),
   accepts: "a queue, a message or a queue's name",
 };
 
@@ -125,7 +125,7 @@ export function queueOf(ref: QueueRef): Queue | string {
 }
 
 export function queueNameOf(ref: QueueRef): string {
-  const queue = queueOf(opt.readValue('The queue', ref, queueRefRule));
+  const queue = queueOf(opt.parseValue('The queue', ref, queueRefRule));
   return typeof queue === 'string' ? queue : queue.name;
 }
 

@@ -1,4 +1,4 @@
-import { integer, nested, type Rule } from '../support/options.ts';
+import { integer, nested, type Rule } from '../util/options.ts';
 
 /** What a producer refuses to send and a worker refuses to decode. */
 export interface Limits {
@@ -13,13 +13,13 @@ export interface Limits {
 export const DEFAULT_LIMITS: Limits = { payloadBytes: 8 * 1024 * 1024, depth: 64, headerBytes: 16 * 1024 };
 
 /** For what has passed somebody's limits already: the most that they can be set to. */
-export const UNLIMITED: Limits = { payloadBytes: 256 * 1024 * 1024, depth: 1000, headerBytes: 32 * 1024 };
+export const MAX_LIMITS: Limits = { payloadBytes: 256 * 1024 * 1024, depth: 1000, headerBytes: 32 * 1024 };
 
 export const limitRules = {
-  payloadBytes: integer(1, UNLIMITED.payloadBytes),
-  depth: integer(1, UNLIMITED.depth),
+  payloadBytes: integer(1, MAX_LIMITS.payloadBytes),
+  depth: integer(1, MAX_LIMITS.depth),
   // amqplib encodes all of a message's headers in 64 KiB, and a dead letter and the broker add their own.
-  headerBytes: integer(1, UNLIMITED.headerBytes),
+  headerBytes: integer(1, MAX_LIMITS.headerBytes),
 };
 
 export const limitsRule: Rule<Partial<Limits>> = nested(limitRules);

@@ -1,6 +1,6 @@
 import type { QueueSpec } from '../contract/index.ts';
-import { HoldfastError } from '../support/errors.ts';
-import * as opt from '../support/options.ts';
+import { HoldfastError } from '../util/errors.ts';
+import * as opt from '../util/options.ts';
 import { DEFAULT_RETRY, type RetryOptions, type RetryPolicy, retryRule } from './retry.ts';
 
 export interface QueueOptions {
@@ -41,18 +41,18 @@ export const queueRules = {
   maxPriority: opt.integer(0, 255),
   retry: retryRule,
   timeout: opt.timeout,
-  messageTtl: opt.period,
+  messageTtl: opt.positiveDuration,
   exclusive: opt.flag,
 };
 
-export const queueRule: opt.Rule<Queue> = opt.having('maxPriority', 'a queue from defineQueues');
+export const queueRule: opt.Rule<Queue> = opt.objectWith('maxPriority', 'a queue from defineQueues');
 
 export function createQueue<Name extends string>(
   name: Name,
   wire: Pick<QueueSpec, 'format' | 'contentType'>,
   options: opt.Options<typeof queueRules>,
 ): Queue<Name> {
-  opt.readValue('A queue name', name, opt.label);
+  opt.parseValue('A queue name', name, opt.identifier);
   const { prefetch, maxPriority = 10, timeout = 900_000, messageTtl, exclusive } = options;
   const concurrency = options.concurrency ?? Math.min(16, prefetch ?? 16);
   if (prefetch !== undefined && prefetch < concurrency) {
@@ -79,10 +79,13 @@ export function defineQueues<const Set extends Record<string, NamedQueueOptions>
   queues: Set & NoOthers<Set>,
   options?: { prefix?: Prefix },
 ): { readonly [Key in keyof Set]: Queue<FullName<Prefix, OwnName<Key, Set[Key]>>> } {
-  const { prefix } = opt.readOptions('defineQueues', options, { prefix: opt.either(opt.label, opt.oneOf('')) });
+  const { prefix } = opt.parseOptions('defineQueues', options, { prefix: opt.either(opt.identifier, opt.oneOf('')) });
   const names = new Set<string>();
-  const entries = Object.entries(opt.readValue('defineQueues: queues', queues, opt.record)).map(([key, given]) => {
-    const { name = key, ...settings } = opt.readOptions(`Queue ${key}`, given, { name: opt.label, ...queueRules });
+  const entries = Object.entries(opt.parseValue('defineQueues: queues', queues, opt.record)).map(([key, given]) => {
+    const { name = key, ...settings } = opt.parseOptions(`Queue ${key}`, given, {
+      name: opt.identifier,
+      ...queueRules,
+    });
     if (names.has(name)) throw new HoldfastError('invalid-option', `defineQueues: two queues are named ${name}`);
     names.add(name);
     const fullName = prefix ? `${prefix}.${name}` : name;

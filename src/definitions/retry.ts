@@ -1,4 +1,4 @@
-import * as opt from '../support/options.ts';
+import * as opt from '../util/options.ts';
 
 export interface ExponentialBackoff {
   /** The wait after the first attempt. Default '1s'. */
@@ -46,7 +46,7 @@ const backoffRule: opt.Rule<Backoff> = {
   accepts: `${curveRule.accepts}, a function, or ${opt.delay.accepts}`,
   read(value, name) {
     if (typeof value === 'function') {
-      return (attempt, error) => opt.readValue(`${name}'s result`, value(attempt, error), opt.delay);
+      return (attempt, error) => opt.parseValue(`${name}'s result`, value(attempt, error), opt.delay);
     }
     const fixed = opt.delay.read(value, name);
     if (fixed !== undefined) return () => fixed;

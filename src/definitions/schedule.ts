@@ -1,5 +1,5 @@
-import { HoldfastError, reasonOf, show } from '../support/errors.ts';
-import * as opt from '../support/options.ts';
+import { errorMessage, HoldfastError, inspectShort } from '../util/errors.ts';
+import * as opt from '../util/options.ts';
 import { checkCron, nextTick, timezoneRule } from './cron.ts';
 import { type Definition, definitionRule } from './definition.ts';
 
@@ -56,10 +56,10 @@ export function schedule<Input>(
   payload: NoInfer<Input>,
   options?: ScheduleOptions,
 ): Schedule {
-  const where = `schedule(${opt.readValue('schedule: the job', job, definitionRule).name})`;
-  const read = opt.readOptions(where, options, { timezone: timezoneRule, name: opt.label, catchUp: opt.flag });
+  const where = `schedule(${opt.parseValue('schedule: the job', job, definitionRule).name})`;
+  const read = opt.parseOptions(where, options, { timezone: timezoneRule, name: opt.identifier, catchUp: opt.flag });
   const { timezone = 'UTC', name = defaultName(job.name, cron, timezone), catchUp = true } = read;
-  opt.readValue(`${where}: the cron expression`, cron, opt.text);
+  opt.parseValue(`${where}: the cron expression`, cron, opt.text);
   try {
     checkCron(cron, timezone);
     const nextAfter = (time: number): number => nextTick(cron, timezone, time);
@@ -67,7 +67,7 @@ export function schedule<Input>(
   } catch (cause) {
     throw new HoldfastError(
       'invalid-option',
-      `${where}: ${show(cron)} is not a usable cron expression: ${reasonOf(cause)}`,
+      `${where}: ${inspectShort(cron)} is not a usable cron expression: ${errorMessage(cause)}`,
       { cause },
     );
   }

@@ -2,16 +2,16 @@
 import { type Headers, type Outgoing, type Packet, without } from '../contract/index.ts';
 import type { Definition } from '../definitions/definition.ts';
 import type { Limits } from '../definitions/limits.ts';
-import { cut, printable } from '../support/text.ts';
+import { escapeControls, truncate } from '../util/text.ts';
+import { type JobInfo, readAny, summarize } from './job-info.ts';
 import { readCount } from './message.ts';
-import { type JobInfo, readAny, summarize } from './summary.ts';
 
 export const DEATH_CAUSES = ['fatal', 'exhausted', 'no-handler', 'decode', 'crashed', 'unknown'] as const;
 
 /** Why a job died. `unknown` is for a dead letter that another program wrote. */
 export type DeathCause = (typeof DEATH_CAUSES)[number];
 
-export interface Death {
+export interface Failure {
   readonly cause: DeathCause;
   /** One line, of at most 1,000 characters. */
   readonly reason: string;
@@ -23,7 +23,7 @@ export interface Death {
   readonly diedAt: Date;
 }
 
-export interface DeadLetter extends JobInfo, Death {}
+export interface DeadLetter extends JobInfo, Failure {}
 
 const REASON = 'x-death-reason';
 const QUEUE = 'x-original-queue';
@@ -31,30 +31,30 @@ const ATTEMPTS = 'x-attempts';
 const CAUSE = 'x-holdfast-cause';
 const DIED_AT = 'x-holdfast-died-at';
 const STACK = 'x-holdfast-stack';
-export const DEATH_HEADERS: readonly string[] = [REASON, QUEUE, ATTEMPTS, CAUSE, DIED_AT, STACK];
+export const FAILURE_HEADERS: readonly string[] = [REASON, QUEUE, ATTEMPTS, CAUSE, DIED_AT, STACK];
 
 function oneLine(text: string, max: number): string {
-  return cut(printable(cut(text, max)), max).trim();
+  return truncate(escapeControls(truncate(text, max)), max).trim();
 }
 
-export function writeDeath(packet: Outgoing, queue: string, death: Death): Outgoing {
+export function addFailureHeaders(packet: Outgoing, queue: string, failure: Failure): Outgoing {
   const headers: Record<string, string> = {
-    ...withoutDeath(packet.headers),
-    [REASON]: oneLine(death.reason, 1000),
+    ...withoutFailureHeaders(packet.headers),
+    [REASON]: oneLine(failure.reason, 1000),
     [QUEUE]: queue,
-    [ATTEMPTS]: `${death.attempt}`,
-    [CAUSE]: death.cause,
-    [DIED_AT]: `${death.diedAt.getTime()}`,
+    [ATTEMPTS]: `${failure.attempt}`,
+    [CAUSE]: failure.cause,
+    [DIED_AT]: `${failure.diedAt.getTime()}`,
   };
-  if (death.stack !== undefined) headers[STACK] = oneLine(death.stack, 4000);
-  return { ...packet, headers, dueAt: death.diedAt.getTime() };
+  if (failure.stack !== undefined) headers[STACK] = oneLine(failure.stack, 4000);
+  return { ...packet, headers, dueAt: failure.diedAt.getTime() };
 }
 
 export function hasTimeOfDeath({ headers }: Packet): boolean {
   return readCount(headers[DIED_AT]) !== undefined;
 }
 
-export function readDeath(packet: Packet): Death {
+export function readFailure(packet: Packet): Failure {
   const { headers } = packet;
   return {
     cause: DEATH_CAUSES.find((cause) => cause === headers[CAUSE]) ?? 'unknown',
@@ -65,8 +65,8 @@ export function readDeath(packet: Packet): Death {
   };
 }
 
-export function withoutDeath(headers: Headers): Headers {
-  return without(headers, DEATH_HEADERS);
+export function withoutFailureHeaders(headers: Headers): Headers {
+  return without(headers, FAILURE_HEADERS);
 }
 
 export function readDeadLetter(
@@ -75,8 +75,13 @@ export function readDeadLetter(
   definition: Definition | undefined,
   limits?: Limits,
 ): DeadLetter {
-  const death = readDeath(packet);
-  const enqueuedAt = packet.enqueuedAt || death.diedAt.getTime();
-  const info = summarize({ ...packet, enqueuedAt, headers: withoutDeath(packet.headers) }, queue, definition, limits);
-  return { ...info, ...death };
+  const failure = readFailure(packet);
+  const enqueuedAt = packet.enqueuedAt || failure.diedAt.getTime();
+  const info = summarize(
+    { ...packet, enqueuedAt, headers: withoutFailureHeaders(packet.headers) },
+    queue,
+    definition,
+    limits,
+  );
+  return { ...info, ...failure };
 }

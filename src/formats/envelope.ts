@@ -1,6 +1,6 @@
 import { type Body, type Outgoing, textOf } from '../contract/index.ts';
-import { HoldfastError } from '../support/errors.ts';
-import { label } from '../support/options.ts';
+import { HoldfastError } from '../util/errors.ts';
+import { identifier } from '../util/options.ts';
 import { basePriorityOf, type Format, needsBasePriority, type Reading } from './format.ts';
 import { parseJson } from './json.ts';
 import { setMembers } from './json-text.ts';
@@ -17,7 +17,7 @@ const isCount = (value: unknown): value is number => Number.isSafeInteger(value)
 
 /** Ids and names go on into AMQP properties, which take 255 bytes. Most are too short to need counting. */
 const isName = (value: unknown): value is string =>
-  typeof value === 'string' && (value.length <= 85 || label.read(value, '') !== undefined);
+  typeof value === 'string' && (value.length <= 85 || identifier.read(value, '') !== undefined);
 
 function malformed(field: string): HoldfastError {
   return new HoldfastError('invalid-payload', `the envelope has no valid ${field}`);

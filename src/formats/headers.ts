@@ -1,6 +1,6 @@
 import type { Headers } from '../contract/index.ts';
-import { HoldfastError, show } from '../support/errors.ts';
-import { DEATH_HEADERS } from './dead-letter.ts';
+import { HoldfastError, inspectShort } from '../util/errors.ts';
+import { FAILURE_HEADERS } from './dead-letter.ts';
 import { RETRY_COUNT_HEADER } from './message.ts';
 
 // The strictest backend sets the rule for all: ZeroMQ's header frame escapes nothing, and AMQP caps a name's length.
@@ -18,7 +18,7 @@ export function headerBytes(headers: Headers): number {
 
 /** Whether holdfast keeps a job's counters or the story of its death in this header. */
 function isOwn(name: string): boolean {
-  return name.startsWith('x-holdfast-') || name === RETRY_COUNT_HEADER || DEATH_HEADERS.includes(name);
+  return name.startsWith('x-holdfast-') || name === RETRY_COUNT_HEADER || FAILURE_HEADERS.includes(name);
 }
 
 export function ownHeaders(headers: Headers): Headers {
@@ -33,7 +33,7 @@ export function readHeaders(given: Readonly<Record<string, unknown>>, limit: num
   const entries = Object.entries(given).map(([name, value]) => {
     if (!NAME.test(name)) {
       const rule = 'must be 1 to 255 visible ASCII characters with no colon';
-      throw new HoldfastError('invalid-option', `The header name ${show(name)} ${rule}`);
+      throw new HoldfastError('invalid-option', `The header name ${inspectShort(name)} ${rule}`);
     }
     if (typeof value !== 'string' || !VALUE.test(value)) {
       const rule = 'must be a string with no line break and no space at either end';

@@ -1,5 +1,5 @@
 // Reads JSON text without building values, for what JSON.parse cannot tell: depth, exact digits and positions.
-import { HoldfastError } from '../support/errors.ts';
+import { HoldfastError } from '../util/errors.ts';
 
 const QUOTE = 0x22;
 const COMMA = 0x2c;

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { HoldfastError } from '../support/errors.ts';
+import { HoldfastError } from '../util/errors.ts';
 import { scan } from './json-text.ts';
 
 // JSON.parse and JSON.stringify on Node 20 cannot see or write a number's digits, so such a number travels through

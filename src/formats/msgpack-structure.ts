@@ -1,5 +1,5 @@
 import { bytesOf } from '../contract/index.ts';
-import { HoldfastError } from '../support/errors.ts';
+import { HoldfastError } from '../util/errors.ts';
 
 /** For the type bytes from 0xc4 on: how many bytes hold a length, and how many more follow beyond that length. */
 const LENGTH_BYTES = [1, 2, 4, 1, 2, 4, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 4, 2, 4, 2, 4];

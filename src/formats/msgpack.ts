@@ -2,8 +2,8 @@ import { types } from 'node:util';
 import { Decoder, Encoder } from '@msgpack/msgpack';
 import type { Codec } from '../definitions/codec.ts';
 import { pathOf } from '../definitions/schema.ts';
-import { HoldfastError } from '../support/errors.ts';
-import { findOddities, isPlainObject, refuse } from './inspect.ts';
+import { HoldfastError } from '../util/errors.ts';
+import { findNonJson, invalidPayload, isPlainObject } from './check-payload.ts';
 import { isUnsafeInteger } from './json.ts';
 import { checkStructure } from './msgpack-structure.ts';
 
@@ -27,31 +27,32 @@ function mapLeaves(value: unknown, map: (leaf: unknown) => unknown): unknown {
 
 // The library ties 64-bit integers to bigints. Other languages send timestamps and ids that way, and expect them
 // back as integers, so a value is a number wherever that is exact, as in JSON.
-function widen(leaf: unknown): unknown {
+function toInt64(leaf: unknown): unknown {
   // The library would write a Date from another realm, as Node's own are under Jest, as an empty map.
   if (typeof leaf === 'object' && types.isDate(leaf)) return new Date(leaf.getTime());
   return Number.isSafeInteger(leaf) && Math.abs(leaf as number) >= 2 ** 31 ? BigInt(leaf as number) : leaf;
 }
 
-function narrow(leaf: unknown): unknown {
+function fromInt64(leaf: unknown): unknown {
   // Binary data would otherwise be a view of the stored bytes, which a handler could change.
   if (leaf instanceof Uint8Array) return Buffer.from(leaf);
   return typeof leaf === 'bigint' && !isUnsafeInteger(Number(leaf)) ? Number(leaf) : leaf;
 }
 
-function carries(value: unknown): boolean {
+function isSupported(value: unknown): boolean {
   if (typeof value === 'bigint') return isUnsafeInteger(Number(value)) && value >= -(2n ** 63n) && value < 2n ** 64n;
   return typeof value === 'number' || types.isUint8Array(value) || (types.isDate(value) && !Number.isNaN(+value));
 }
 
 /** The library reads a string of more bytes than this with a TextDecoder, which drops a byte order mark at its start. */
-const KEEPS_MARK_UP_TO = 200;
+const KEEPS_MARK_UP_TO_BYTES = 200;
 
 /** Says what is wrong with a string that would not come back from MessagePack as it is. */
 function faultOf(text: string, isKey: boolean): string | undefined {
   if (isKey && text === '__proto__') return 'is the key __proto__';
   if (/\p{Surrogate}/u.test(text)) return 'has half of a surrogate pair, as when an emoji is cut in two';
-  if (text.startsWith('\ufeff') && Buffer.byteLength(text) > KEEPS_MARK_UP_TO) return 'starts with a byte order mark';
+  if (text.startsWith('\ufeff') && Buffer.byteLength(text) > KEEPS_MARK_UP_TO_BYTES)
+    return 'starts with a byte order mark';
   return undefined;
 }
 
@@ -73,13 +74,13 @@ function checkText(value: unknown, path: PropertyKey[], isKey = false): void {
 export const msgpack: Codec = {
   contentType: 'application/msgpack',
   encode(payload, limits) {
-    const lost = findOddities(payload, limits).find(({ value }) => !carries(value));
-    if (lost) throw refuse(lost, 'which MessagePack would not bring back as it is');
+    const lost = findNonJson(payload, limits).find(({ value }) => !isSupported(value));
+    if (lost) throw invalidPayload(lost, 'which MessagePack would not bring back as it is');
     checkText(payload, []);
-    return encoder.encode(mapLeaves(payload, widen));
+    return encoder.encode(mapLeaves(payload, toInt64));
   },
   decode(bytes, { depth }) {
     checkStructure(bytes, depth);
-    return mapLeaves(decoder.decode(bytes), narrow);
+    return mapLeaves(decoder.decode(bytes), fromInt64);
   },
 };

@@ -3,9 +3,9 @@ import { type Body, bytesOf, isLargerThan, textOf } from '../contract/index.ts';
 import type { Codec } from '../definitions/codec.ts';
 import type { Limits } from '../definitions/limits.ts';
 import { type Schema, validate } from '../definitions/schema.ts';
-import { andThen, type MaybePromise } from '../support/async.ts';
-import { reasonOf } from '../support/errors.ts';
-import { findOddities, type Oddity, refuse, tooLarge } from './inspect.ts';
+import { andThen, type MaybePromise } from '../util/async.ts';
+import { errorMessage } from '../util/errors.ts';
+import { findNonJson, invalidPayload, type NonJsonValue, tooLarge } from './check-payload.ts';
 import { isUnsafeInteger, parseJson, stringifyJson } from './json.ts';
 
 /**
@@ -22,8 +22,8 @@ export function encodePayload(
     const bytes = checkSize(codec.encode(payload, limits), limits.payloadBytes);
     return schema ? andThen(validate(schema, codec.decode(bytes, limits)), () => bytes) : bytes;
   }
-  const oddities = findOddities(payload, limits);
-  if (oddities.length > 0) return encodeOddJson(payload, oddities, schema, limits);
+  const nonJson = findNonJson(payload, limits);
+  if (nonJson.length > 0) return encodeExtendedJson(payload, nonJson, schema, limits);
   const text = checkSize(JSON.stringify(payload), limits.payloadBytes);
   return schema ? andThen(validate(schema, payload), () => text) : text;
 }
@@ -42,31 +42,31 @@ const NEEDS_COERCION =
   'which JSON turns into a string or a number. Give it a schema that coerces it back, like z.coerce.date<Date>() or v.toDate()';
 
 /** A Date or a small bigint changes type on the way, and is accepted only if the schema changes it back. */
-function changesType(oddity: Oddity): boolean {
-  const { value } = oddity;
+function changesType(found: NonJsonValue): boolean {
+  const { value } = found;
   if (typeof value === 'bigint') return !isUnsafeInteger(Number(value));
   if (types.isDate(value) && !Number.isNaN(value.getTime())) return true;
   if (Number.isFinite(value)) return false;
-  throw refuse(oddity, value === undefined ? 'which JSON cannot carry. Use null' : 'which JSON cannot carry');
+  throw invalidPayload(found, value === undefined ? 'which JSON cannot carry. Use null' : 'which JSON cannot carry');
 }
 
-function encodeOddJson(
+function encodeExtendedJson(
   payload: unknown,
-  oddities: Oddity[],
+  nonJson: NonJsonValue[],
   schema: Schema | undefined,
   limits: Limits,
 ): MaybePromise<string> {
-  const changing = oddities.filter(changesType);
+  const changing = nonJson.filter(changesType);
   const text = checkSize(stringifyJson(payload), limits.payloadBytes);
   const arriving = parseJson(text, limits.depth);
   const onTheWire = changing.map(({ path }) => valueAt(arriving, path));
   const compare = (output: unknown): string => {
     const lost = changing.find(({ path }, index) => valueAt(output, path) === onTheWire[index]);
-    if (lost) throw refuse(lost, NEEDS_COERCION);
+    if (lost) throw invalidPayload(lost, NEEDS_COERCION);
     return text;
   };
   const explain = (error: unknown): never => {
-    throw changing[0] ? refuse(changing[0], `${NEEDS_COERCION} (${reasonOf(error)})`) : error;
+    throw changing[0] ? invalidPayload(changing[0], `${NEEDS_COERCION} (${errorMessage(error)})`) : error;
   };
   let output: unknown;
   try {

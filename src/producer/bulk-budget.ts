@@ -1,6 +1,6 @@
 import { getHeapStatistics } from 'node:v8';
 import type { Body } from '../contract/index.ts';
-import { HoldfastError } from '../support/errors.ts';
+import { HoldfastError } from '../util/errors.ts';
 
 /** About what a job takes on the heap beside its payload, from its encoding until it is stored. */
 const BYTES_PER_JOB = 1000;

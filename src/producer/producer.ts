@@ -4,12 +4,19 @@ import { DEFAULT_LIMITS, limitRules } from '../definitions/limits.ts';
 import { queueRule } from '../definitions/queue.ts';
 import { validate } from '../definitions/schema.ts';
 import { decodePayload, encodePayload } from '../formats/payload.ts';
-import { abortable, andThen, ignore, type MaybePromise } from '../support/async.ts';
-import { systemClock } from '../support/clock.ts';
-import { HoldfastError, reasonOf } from '../support/errors.ts';
-import * as opt from '../support/options.ts';
+import { abortable, andThen, type MaybePromise, noop } from '../util/async.ts';
+import { systemClock } from '../util/clock.ts';
+import { errorMessage, HoldfastError } from '../util/errors.ts';
+import * as opt from '../util/options.ts';
 import { BulkBudget } from './bulk-budget.ts';
-import { createPacket, enqueueManyRules, enqueueRules, readTerms, sendRules, type Terms } from './draft.ts';
+import {
+  createPacket,
+  type EnqueueSettings,
+  enqueueManyRules,
+  enqueueRules,
+  resolveOptions,
+  sendRules,
+} from './options.ts';
 import type { Producer, ProducerLimits, ProducerMiddleware, ProducerOptions } from './types.ts';
 
 type Options = opt.Options<typeof enqueueRules>;
@@ -30,11 +37,11 @@ const payloadsRule = opt.matching<Iterable<unknown>>(
 export function createProducer<QueueName extends string = string>(
   options: ProducerOptions<QueueName>,
 ): Producer<QueueName> {
-  const { queues, middleware = [], ...read } = opt.readOptions('createProducer', options, producerRules);
+  const { queues, middleware = [], ...read } = opt.parseOptions('createProducer', options, producerRules);
   const backend: Backend = opt.required('createProducer: backend', read.backend);
   const limits: ProducerLimits = { ...DEFAULT_LIMITS, pendingJobs: 100_000, pendingBytes: 64 << 20, ...read.limits };
   const clock = backend.clock ?? systemClock;
-  const known = queues && Object.values(queues).map((queue) => opt.readValue('Each of queues', queue, queueRule).name);
+  const known = queues && Object.values(queues).map((queue) => opt.parseValue('Each of queues', queue, queueRule).name);
   let pendingJobs = 0;
   let pendingBytes = 0;
 
@@ -43,9 +50,9 @@ export function createProducer<QueueName extends string = string>(
     definition: Definition,
     payloads: readonly unknown[],
     given: Options,
-    send: (terms: Terms) => T,
+    send: (settings: EnqueueSettings) => T,
   ): T {
-    const { kind, name, queue } = opt.readValue('The job to enqueue', definition, definitionRule);
+    const { kind, name, queue } = opt.parseValue('The job to enqueue', definition, definitionRule);
     if (kind === 'job' && known?.includes(queue.name) === false) {
       throw new HoldfastError(
         'invalid-option',
@@ -56,18 +63,18 @@ export function createProducer<QueueName extends string = string>(
       throw unsupported(backend, 'keep jobs unique or debounce them, because it cannot look a job up by a key');
     }
     given.signal?.throwIfAborted();
-    if (middleware.length === 0) return send(readTerms(definition, given, limits, clock.now()));
+    if (middleware.length === 0) return send(resolveOptions(definition, given, limits, clock.now()));
     const sending = { backend, definition, payloads, headers: { ...given.headers } as Record<string, string> };
-    const last = (): T => send(readTerms(definition, { ...given, headers: sending.headers }, limits, clock.now()));
+    const last = (): T => send(resolveOptions(definition, { ...given, headers: sending.headers }, limits, clock.now()));
     return middleware.reduceRight((next, wrap) => () => wrap(sending, next), last)();
   }
 
   function encode(definition: Definition, payload: unknown, index?: number): MaybePromise<Body> {
     try {
       const body = encodePayload(payload, definition.schema, definition.codec, limits);
-      return body instanceof Promise ? body.catch((error) => refusePayload(definition, error, index)) : body;
+      return body instanceof Promise ? body.catch((error) => throwInvalidPayload(definition, error, index)) : body;
     } catch (error) {
-      return refusePayload(definition, error, index);
+      return throwInvalidPayload(definition, error, index);
     }
   }
 
@@ -111,33 +118,33 @@ export function createProducer<QueueName extends string = string>(
   function publishOne(
     definition: Definition,
     payload: unknown,
-    terms: Terms,
+    settings: EnqueueSettings,
     signal?: AbortSignal,
   ): MaybePromise<string> {
     return andThen(encode(definition, payload), (body) =>
-      publish(definition, [createPacket(definition, body, terms)], signal),
+      publish(definition, [createPacket(definition, body, settings)], signal),
     );
   }
 
   return {
     async enqueue(definition, payload, options) {
-      const given = opt.readOptions('enqueue', options, enqueueRules);
-      return await prepare(definition, [payload], given, (terms) =>
-        publishOne(definition, payload, terms, given.signal),
+      const given = opt.parseOptions('enqueue', options, enqueueRules);
+      return await prepare(definition, [payload], given, (settings) =>
+        publishOne(definition, payload, settings, given.signal),
       );
     },
 
     async enqueueMany(definition, iterable, options) {
-      const given = opt.readOptions('enqueueMany', options, enqueueManyRules);
+      const given = opt.parseOptions('enqueueMany', options, enqueueManyRules);
       const budget = new BulkBudget();
-      const payloads = Array.from(opt.readValue('enqueueMany: payloads', iterable, payloadsRule), budget.countJob);
-      return await prepare(definition, payloads, given, async (terms) => {
+      const payloads = Array.from(opt.parseValue('enqueueMany: payloads', iterable, payloadsRule), budget.countJob);
+      return await prepare(definition, payloads, given, async (settings) => {
         const packets: Outgoing[] = [];
         for (const payload of payloads) {
           const encoding = encode(definition, payload, packets.length);
           const body = encoding instanceof Promise ? await encoding : encoding;
           budget.countBody(body);
-          packets.push(createPacket(definition, body, terms));
+          packets.push(createPacket(definition, body, settings));
         }
         if (packets.length > 0) await publish(definition, packets, given.signal);
         return packets.map((packet) => packet.id);
@@ -146,38 +153,43 @@ export function createProducer<QueueName extends string = string>(
 
     async defer(definition, payload, delay, options) {
       const given = {
-        ...opt.readOptions('defer', options, sendRules),
-        delay: opt.readValue('defer: delay', delay, opt.delay),
+        ...opt.parseOptions('defer', options, sendRules),
+        delay: opt.parseValue('defer: delay', delay, opt.delay),
       };
-      return await prepare(definition, [payload], given, (terms) => {
-        const deferred = { ...terms, deferrals: 1, priority: definition.queue.maxPriority };
+      return await prepare(definition, [payload], given, (settings) => {
+        const deferred = { ...settings, deferrals: 1, priority: definition.queue.maxPriority };
         return publishOne(definition, payload, deferred, given.signal);
       });
     },
 
     enqueueInTransaction(definition, payload, options) {
-      return prepare(definition, [payload], opt.readOptions('enqueueInTransaction', options, enqueueRules), (terms) => {
-        if (!backend.publishInTransaction) {
-          throw unsupported(backend, 'join your transaction. That needs sqlite(db), given your own connection');
-        }
-        const body = encode(definition, payload);
-        if (body instanceof Promise) {
-          body.catch(ignore);
-          const problem = 'its schema is asynchronous, and a better-sqlite3 transaction cannot wait';
-          throw new HoldfastError('unsupported', `Cannot enqueue ${definition.name} in a transaction: ${problem}`);
-        }
-        const packet = createPacket(definition, body, terms);
-        return backend.publishInTransaction(definition.queue, [packet])?.[0] ?? packet.id;
-      });
+      return prepare(
+        definition,
+        [payload],
+        opt.parseOptions('enqueueInTransaction', options, enqueueRules),
+        (settings) => {
+          if (!backend.publishInTransaction) {
+            throw unsupported(backend, 'join your transaction. That needs sqlite(db), given your own connection');
+          }
+          const body = encode(definition, payload);
+          if (body instanceof Promise) {
+            body.catch(noop);
+            const problem = 'its schema is asynchronous, and a better-sqlite3 transaction cannot wait';
+            throw new HoldfastError('unsupported', `Cannot enqueue ${definition.name} in a transaction: ${problem}`);
+          }
+          const packet = createPacket(definition, body, settings);
+          return backend.publishInTransaction(definition.queue, [packet])?.[0] ?? packet.id;
+        },
+      );
     },
 
     async request(definition, payload, options) {
-      const given = opt.readOptions('request', options, requestRules);
-      return await prepare(definition, [payload], given, async (terms) => {
+      const given = opt.parseOptions('request', options, requestRules);
+      return await prepare(definition, [payload], given, async (settings) => {
         const request = backend.request?.bind(backend);
         if (!request) throw unsupported(backend, 'carry a reply. Requests need zmqRpc');
         const { name, queue, codec, reply } = definition;
-        const packet = createPacket(definition, await encode(definition, payload), terms);
+        const packet = createPacket(definition, await encode(definition, payload), settings);
         const answer = await abortable(
           track(
             [packet],
@@ -191,7 +203,7 @@ export function createProducer<QueueName extends string = string>(
         try {
           return (await validate(reply, decodePayload(answer.body, codec, limits))) as never;
         } catch (cause) {
-          throw new HoldfastError('invalid-payload', `The reply to ${name} is not valid: ${reasonOf(cause)}`, {
+          throw new HoldfastError('invalid-payload', `The reply to ${name} is not valid: ${errorMessage(cause)}`, {
             cause,
           });
         }
@@ -200,10 +212,10 @@ export function createProducer<QueueName extends string = string>(
   };
 }
 
-function refusePayload({ name }: Definition, cause: unknown, index: number | undefined): never {
+function throwInvalidPayload({ name }: Definition, cause: unknown, index: number | undefined): never {
   const which = index === undefined ? name : `${name} (item ${index})`;
   const known = cause instanceof HoldfastError;
-  throw new HoldfastError(known ? cause.code : 'invalid-payload', `Cannot enqueue ${which}: ${reasonOf(cause)}`, {
+  throw new HoldfastError(known ? cause.code : 'invalid-payload', `Cannot enqueue ${which}: ${errorMessage(cause)}`, {
     cause,
     item: index,
   });

@@ -2,8 +2,8 @@ import type { Backend } from '../contract/index.ts';
 import type { Definition, Job, Message, Request } from '../definitions/definition.ts';
 import type { Limits } from '../definitions/limits.ts';
 import type { Queue } from '../definitions/queue.ts';
-import type { Duration } from '../support/options.ts';
-import type { EnqueueManyOptions, EnqueueOptions, SendOptions } from './draft.ts';
+import type { Duration } from '../util/options.ts';
+import type { EnqueueManyOptions, EnqueueOptions, SendOptions } from './options.ts';
 
 export interface ProducerLimits extends Limits {
   /** How many jobs may be waiting for the backend before further calls are refused. Default 100,000. */

@@ -14,7 +14,7 @@ const SMALL_CLOCK_STEP_MS = 60_000;
 export const LEASE_MS = 60_000;
 
 /** What one worker knows when it looks at a schedule. Times are in milliseconds since the epoch. */
-export interface Look {
+export interface WorkerView {
   readonly now: number;
   readonly startedAt: number;
   /** Whether the worker is starting. If not, and there is no `tick`, it is checking that its state is still stored. */
@@ -37,19 +37,19 @@ export function hasExpression(state: ScheduleState, { cron, timezone }: Schedule
 }
 
 /** Gives nothing if the stored state is to stay as it is. */
-export function decide(schedule: Schedule, stored: ScheduleState | undefined, look: Look): Decision | undefined {
-  const { now, tick, starting } = look;
+export function decide(schedule: Schedule, stored: ScheduleState | undefined, view: WorkerView): Decision | undefined {
+  const { now, tick, starting } = view;
   // The clock has been set back since the worker woke.
   if (tick !== undefined && tick > now) return undefined;
   if (stored && hasExpression(stored, schedule)) {
     if (tick === undefined && !starting) return undefined;
     const next = stored.next ?? Infinity;
-    if (next <= now) return enqueueTick(schedule, next, look);
+    if (next <= now) return enqueueTick(schedule, next, view);
     // Usually another worker was first. But a time that is far ahead, and that nobody moves, is from before the clock
     // was set back. Waiting for it would silence the schedule.
-    const unmoved = starting || next === look.seenNext;
+    const unmoved = starting || next === view.seenNext;
     if (!unmoved || next <= schedule.nextAfter(now + SMALL_CLOCK_STEP_MS)) return undefined;
-    return tick === undefined ? { next: schedule.nextAfter(now) } : enqueueTick(schedule, tick, look);
+    return tick === undefined ? { next: schedule.nextAfter(now) } : enqueueTick(schedule, tick, view);
   }
   // A schedule that is new or has changed starts with its next tick.
   if (starting) return { next: schedule.nextAfter(now) };
@@ -59,11 +59,11 @@ export function decide(schedule: Schedule, stored: ScheduleState | undefined, lo
   // The state is gone, or belongs to a worker that is gone.
   if (tick === undefined) return { next: schedule.nextAfter(now) };
   // This worker has waited for the tick, so the tick is due.
-  return stored?.last === tick ? undefined : enqueueTick(schedule, tick, look);
+  return stored?.last === tick ? undefined : enqueueTick(schedule, tick, view);
 }
 
 /** All the ticks that were missed give one job at most, which takes the id of the first. */
-function enqueueTick({ nextAfter, catchUp }: Schedule, tick: number, { now, startedAt }: Look): Decision {
+function enqueueTick({ nextAfter, catchUp }: Schedule, tick: number, { now, startedAt }: WorkerView): Decision {
   // A start that lies in the future is from before the clock was set back.
   const runningSince = startedAt <= now ? startedAt - START_GRACE_MS : 0;
   const missed = tick < Math.max(runningSince, now - MISSED_AFTER_MS);

@@ -3,9 +3,9 @@ import { type Backend, type Body, type Outgoing, unsupported } from '../contract
 import type { Limits } from '../definitions/limits.ts';
 import type { Schedule, ScheduleState } from '../definitions/schedule.ts';
 import { encodePayload } from '../formats/payload.ts';
-import { createPacket, readTerms } from '../producer/draft.ts';
-import type { Clock } from '../support/clock.ts';
-import { HoldfastError, reasonOf } from '../support/errors.ts';
+import { createPacket, resolveOptions } from '../producer/options.ts';
+import type { Clock } from '../util/clock.ts';
+import { errorMessage, HoldfastError } from '../util/errors.ts';
 import { decide, hasExpression, LEASE_MS } from './next-tick.ts';
 
 /** What schedules need from their worker. */
@@ -55,20 +55,22 @@ export class RunningSchedule {
     try {
       this.#payload = await encodePayload(payload, definition.schema, definition.codec, this.#setup.limits);
     } catch (cause) {
-      throw new HoldfastError('invalid-payload', `The schedule ${name} cannot enqueue: ${reasonOf(cause)}`, { cause });
+      throw new HoldfastError('invalid-payload', `The schedule ${name} cannot enqueue: ${errorMessage(cause)}`, {
+        cause,
+      });
     }
     this.#startedAt = this.#setup.clock.now();
-    await this.#look(undefined, true);
+    await this.#update(undefined, true);
   }
 
   /** Enqueues the job for `tick`, unless another worker has, and moves `tick` on. */
   enqueueTick(): Promise<void> {
-    return this.#look(this.tick);
+    return this.#update(this.tick);
   }
 
   /** Stores this schedule's state again if another worker has deleted it, or has changed it and gone away. */
   restore(): Promise<void> {
-    return this.#look(undefined);
+    return this.#update(undefined);
   }
 
   /** Renews the lease, or with `false` gives it up. */
@@ -80,7 +82,7 @@ export class RunningSchedule {
     });
   }
 
-  async #look(tick: number | undefined, starting = false): Promise<void> {
+  async #update(tick: number | undefined, starting = false): Promise<void> {
     const { clock, limits } = this.#setup;
     const { schedule } = this;
     const { name, definition, cron, timezone } = schedule;
@@ -89,8 +91,8 @@ export class RunningSchedule {
     let seenNext: number | undefined;
     await this.#change((stored) => {
       const now = clock.now();
-      const look = { now, tick, starting, startedAt: this.#startedAt, seenNext: this.#seenNext };
-      const decision = decide(schedule, stored, look);
+      const view = { now, tick, starting, startedAt: this.#startedAt, seenNext: this.#seenNext };
+      const decision = decide(schedule, stored, view);
       seenNext = decision?.next ?? stored?.next ?? undefined;
       if (movesOn) nextTick = decision?.next ?? schedule.nextAfter(now);
       // Every worker of a rollout keeps the lease, since the first of them may be the first to stop.
@@ -104,8 +106,8 @@ export class RunningSchedule {
       const last = enqueue ?? stored?.last;
       const state = { name, job: definition.name, cron, timezone, next, last, handled: this.#handled, leaseUntil };
       if (enqueue === undefined) return { state };
-      const terms = readTerms(definition, {}, limits, now);
-      return { state, packet: createPacket(definition, this.#payload, terms, tickId(schedule, enqueue)) };
+      const settings = resolveOptions(definition, {}, limits, now);
+      return { state, packet: createPacket(definition, this.#payload, settings, tickId(schedule, enqueue)) };
     });
     if (movesOn) this.tick = nextTick;
     this.#seenNext = seenNext;

@@ -1,8 +1,8 @@
 import TinyQueue from 'tinyqueue';
 import type { QueueSpec } from '../contract/index.ts';
 import type { Schedule } from '../definitions/schedule.ts';
-import { Alarm } from '../support/clock.ts';
-import { clearInterval, setInterval } from '../support/timers.ts';
+import { DeadlineTimer } from '../util/clock.ts';
+import { clearInterval, setInterval } from '../util/timers.ts';
 import { LEASE_MS } from './next-tick.ts';
 import { type QueueRole, RETIRE_AFTER_MS, retireSchedules } from './retire.ts';
 import { RunningSchedule, type ScheduleSetup } from './running-schedule.ts';
@@ -25,7 +25,7 @@ export class Scheduler {
   readonly #setup: ScheduleSetup;
   readonly #roles = new Map<string, QueueRole>();
   readonly #schedules: readonly RunningSchedule[];
-  readonly #alarms: Record<'tick' | 'retry' | 'lease' | 'retire' | 'restore', Alarm>;
+  readonly #timers: Record<'tick' | 'retry' | 'lease' | 'retire' | 'restore', DeadlineTimer>;
   readonly #intervals: NodeJS.Timeout[] = [];
   #waiting = new TinyQueue<RunningSchedule>([], byTick);
   #failed: RunningSchedule[] = [];
@@ -46,12 +46,12 @@ export class Scheduler {
       role.schedules.push(running);
       return running;
     });
-    this.#alarms = {
-      tick: new Alarm(setup.clock, () => this.#enqueueDue()),
-      retry: new Alarm(setup.steadyClock, () => this.#wait(this.#failed.splice(0))),
-      lease: new Alarm(setup.steadyClock, () => void this.#keepLeases()),
-      restore: new Alarm(setup.steadyClock, () => void this.#restore()),
-      retire: new Alarm(setup.clock, () => void this.#retire()),
+    this.#timers = {
+      tick: new DeadlineTimer(setup.clock, () => this.#enqueueDue()),
+      retry: new DeadlineTimer(setup.steadyClock, () => this.#wait(this.#failed.splice(0))),
+      lease: new DeadlineTimer(setup.steadyClock, () => void this.#keepLeases()),
+      restore: new DeadlineTimer(setup.steadyClock, () => void this.#restore()),
+      retire: new DeadlineTimer(setup.clock, () => void this.#retire()),
     };
   }
 
@@ -65,14 +65,14 @@ export class Scheduler {
     await retiring;
     this.#intervals.push(setInterval(() => this.#checkClock(), CHECK_CLOCK_EVERY_MS).unref());
     this.#renewLeasesLater();
-    this.#alarms.restore.after(RESTORE_EVERY_MS);
+    this.#timers.restore.fireWithin(RESTORE_EVERY_MS);
     this.#wait(this.#schedules);
   }
 
   /** No tick is begun after the call. Resolves when the leases have been given up. */
   async stop(): Promise<void> {
     this.#stopped = true;
-    for (const alarm of Object.values(this.#alarms)) alarm.clear();
+    for (const timer of Object.values(this.#timers)) timer.clear();
     for (const interval of this.#intervals) clearInterval(interval);
     await this.#keepLeases();
   }
@@ -88,7 +88,7 @@ export class Scheduler {
     while (!this.#stopped && this.#enqueueing < MAX_AT_ONCE) {
       const tick = this.#waiting.peek()?.tick ?? Infinity;
       if (tick > now) {
-        this.#alarms.tick.by(tick);
+        this.#timers.tick.fireBy(tick);
         return;
       }
       void this.#enqueue(this.#waiting.pop() as RunningSchedule);
@@ -103,7 +103,7 @@ export class Scheduler {
     } catch (error) {
       this.#report(`The schedule ${running.schedule.name} could not enqueue, and will try again`, error);
       this.#failed.push(running);
-      if (!this.#stopped) this.#alarms.retry.after(TRY_AGAIN_AFTER_MS);
+      if (!this.#stopped) this.#timers.retry.fireWithin(TRY_AGAIN_AFTER_MS);
     }
     this.#enqueueing--;
     this.#enqueueDue();
@@ -122,7 +122,7 @@ export class Scheduler {
   }
 
   #renewLeasesLater(): void {
-    if (!this.#stopped && this.#schedules.some(({ hasLease }) => hasLease)) this.#alarms.lease.after(LEASE_MS / 3);
+    if (!this.#stopped && this.#schedules.some(({ hasLease }) => hasLease)) this.#timers.lease.fireWithin(LEASE_MS / 3);
   }
 
   /** Renews the leases while the worker runs, and gives them up once it has stopped. */
@@ -141,14 +141,14 @@ export class Scheduler {
     await inGroups(this.#schedules, async (running) => (isWaiting(running) ? running.restore() : undefined)).catch(
       (error: unknown) => this.#report('The schedules could not be checked', error),
     );
-    if (!this.#stopped) this.#alarms.restore.after(RESTORE_EVERY_MS);
+    if (!this.#stopped) this.#timers.restore.fireWithin(RESTORE_EVERY_MS);
   }
 
   async #retire(starting = false): Promise<void> {
     try {
       for (const role of this.#roles.values()) {
         const soonest = await retireSchedules(this.#setup, role, this.#startedAt, starting);
-        if (!this.#stopped) this.#alarms.retire.by(soonest);
+        if (!this.#stopped) this.#timers.retire.fireBy(soonest);
       }
     } catch (error) {
       this.#report('Old schedules could not be retired', error);

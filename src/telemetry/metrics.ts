@@ -1,12 +1,12 @@
 import { Counter, Gauge, Histogram, Registry } from 'prom-client';
+import { type FoundQueue, findQueues } from '../admin/find-queues.ts';
 import type { JobEvent, Worker } from '../index.ts';
-import { type FoundQueue, findQueues } from '../sources/sources.ts';
-import { ignore, within } from '../support/async.ts';
+import { noop, withTimeout } from '../util/async.ts';
 
 const SECONDS = [0.001, 0.005, 0.025, 0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600];
 
 /** A scrape must not hang on a broker that is away. It then has no depth for that broker's queues. */
-const COUNT_TIMEOUT = 2000;
+const COUNT_TIMEOUT_MS = 2000;
 
 /** Adds the workers' Prometheus metrics to a prom-client registry, and returns that. */
 export function metrics(workers: Worker | readonly Worker[], registry: Registry = new Registry()): Registry {
@@ -49,7 +49,7 @@ export function metrics(workers: Worker | readonly Worker[], registry: Registry 
     async collect() {
       const count = async ({ name, admin }: FoundQueue): Promise<[string, object | undefined]> => [
         name,
-        (await within(COUNT_TIMEOUT, admin.counts(name), ignore).catch(ignore)) ?? undefined,
+        (await withTimeout(COUNT_TIMEOUT_MS, admin.counts(name), noop).catch(noop)) ?? undefined,
       ];
       const counted = await Promise.all((await findQueues(all)).map(count));
       this.reset();

@@ -11,8 +11,8 @@ import {
   trace,
 } from '@opentelemetry/api';
 import type { Backend, Middleware, ProducerMiddleware } from '../index.ts';
-import { reasonOf } from '../support/errors.ts';
-import { cut } from '../support/text.ts';
+import { errorMessage } from '../util/errors.ts';
+import { truncate } from '../util/text.ts';
 
 export interface Tracing {
   /** For `createProducer({ middleware })`: a `send` span, whose context travels in the job's headers. */
@@ -22,14 +22,14 @@ export interface Tracing {
 }
 
 function markFailed(span: Span, type: string, reason: string): void {
-  span.setAttribute('error.type', type).setStatus({ code: SpanStatusCode.ERROR, message: cut(reason, 1000) });
+  span.setAttribute('error.type', type).setStatus({ code: SpanStatusCode.ERROR, message: truncate(reason, 1000) });
 }
 
 function markThrown(span: Span, error: unknown): void {
   // Under Jest, an error from Node itself is no instance of the global Error.
   const isError = error instanceof Error || types.isNativeError(error);
   if (isError) span.recordException(error);
-  markFailed(span, isError ? error.name : '_OTHER', reasonOf(error));
+  markFailed(span, isError ? error.name : '_OTHER', errorMessage(error));
 }
 
 /** OpenTelemetry spans by the messaging conventions. A copy keeps its headers, so every retry joins the same trace. */

@@ -11,8 +11,8 @@ import {
   type WorkerEvents,
   type WorkerOptions,
 } from '../index.ts';
-import * as opt from '../support/options.ts';
-import { nextTurn, sleep } from '../support/timers.ts';
+import * as opt from '../util/options.ts';
+import { nextTurn, sleep } from '../util/timers.ts';
 import { VirtualClock } from './virtual-clock.ts';
 
 export interface HarnessOptions extends Omit<WorkerOptions, 'backend' | 'handlers'> {
@@ -57,7 +57,7 @@ const MAX_RUNS_OF_ONE_JOB = 10_000;
 /** Creates a harness. It needs nothing from a test runner. Handler timeouts still follow real time. */
 export function createHarness(options: HarnessOptions): Harness {
   const { handlers, now: start = new Date(), ...rest } = options;
-  const clock = new VirtualClock(opt.readValue('createHarness: now', start, opt.date).getTime());
+  const clock = new VirtualClock(opt.parseValue('createHarness: now', start, opt.date).getTime());
   const backend = memory({ clock });
   const admin = createAdmin({ backend });
   const enqueued: Enqueued[] = [];
@@ -136,7 +136,7 @@ export function createHarness(options: HarnessOptions): Harness {
     dead: record('dead'),
     now: () => new Date(clock.now()),
     drain: () => runUntil(clock.now()),
-    advance: async (duration) => runUntil(clock.now() + opt.readValue('advance: duration', duration, opt.delay)),
+    advance: async (duration) => runUntil(clock.now() + opt.parseValue('advance: duration', duration, opt.delay)),
     async close() {
       await worker.stop();
       await backend.close();

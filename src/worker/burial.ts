@@ -1,15 +1,15 @@
 import type { Delivery, Outgoing } from '../contract/index.ts';
 import type { Queue } from '../definitions/queue.ts';
-import { type DeadLetter, type DeathCause, readDeadLetter, writeDeath } from '../formats/dead-letter.ts';
+import { addFailureHeaders, type DeadLetter, type DeathCause, readDeadLetter } from '../formats/dead-letter.ts';
 import { countersOf } from '../formats/envelope.ts';
 import type { Reading } from '../formats/format.ts';
 import { message } from '../formats/message.ts';
-import { abortable, within } from '../support/async.ts';
-import { stackOf } from '../support/errors.ts';
+import { abortable, withTimeout } from '../util/async.ts';
+import { stackOf } from '../util/errors.ts';
+import type { Completer } from './completer.ts';
+import type { WorkerConfig } from './config.ts';
 import { destinationOf } from './forwarding.ts';
 import type { Handler } from './handler.ts';
-import type { Settler } from './settler.ts';
-import type { Setup } from './setup.ts';
 
 const HOOK_TIMEOUT = 10_000;
 
@@ -31,11 +31,11 @@ interface Verdict {
 
 /** Turns deliveries into dead letters: it writes the letter, runs the hook, and stores it where its handler says. */
 export class Burial {
-  readonly #setup: Setup;
+  readonly #setup: WorkerConfig;
   readonly #queue: Queue;
-  readonly #settler: Settler;
+  readonly #settler: Completer;
 
-  constructor(setup: Setup, queue: Queue, settler: Settler) {
+  constructor(setup: WorkerConfig, queue: Queue, settler: Completer) {
     this.#setup = setup;
     this.#queue = queue;
     this.#settler = settler;
@@ -69,14 +69,18 @@ export class Burial {
     const { id, name } = reading ?? packet;
     const diedAt = new Date(this.#setup.clock.now());
     const death = { cause, reason, stack: stackOf(error), attempt: reading?.attempt ?? 1, diedAt };
-    return writeDeath({ ...packet, id, name, counters: reading && countersOf(reading) }, this.#queue.name, death);
+    return addFailureHeaders(
+      { ...packet, id, name, counters: reading && countersOf(reading) },
+      this.#queue.name,
+      death,
+    );
   }
 
   async #runHook(letter: DeadLetter): Promise<void> {
     const { onDeadLetter, reporter } = this.#setup;
     if (!onDeadLetter) return;
     try {
-      await within(HOOK_TIMEOUT, abortable(Promise.resolve(onDeadLetter(letter)), this.#settler.givenUp), () => {
+      await withTimeout(HOOK_TIMEOUT, abortable(Promise.resolve(onDeadLetter(letter)), this.#settler.givenUp), () => {
         throw new Error(`it did not end within ${HOOK_TIMEOUT} ms`);
       });
     } catch (error) {

@@ -1,7 +1,7 @@
 import type { Headers } from '../contract/index.ts';
-import { reasonOf } from '../support/errors.ts';
-import * as opt from '../support/options.ts';
-import type { Task } from './task.ts';
+import { errorMessage } from '../util/errors.ts';
+import * as opt from '../util/options.ts';
+import type { ActiveJob } from './active-job.ts';
 
 declare const recorded: unique symbol;
 
@@ -58,9 +58,9 @@ export class TaskContext implements Context {
   readonly deferrals: number;
   readonly priority: number;
   readonly correlationId: string | undefined;
-  readonly #task: Task;
+  readonly #task: ActiveJob;
 
-  constructor(task: Task) {
+  constructor(task: ActiveJob) {
     const { reading, retry, handler } = task;
     this.id = reading.id;
     this.name = reading.name;
@@ -95,28 +95,28 @@ export class TaskContext implements Context {
   }
 
   get retryAfter(): Context['retryAfter'] {
-    return (delay, reason) => this.#retry(opt.readValue('ctx.retryAfter: delay', delay, opt.delay), reason);
+    return (delay, reason) => this.#retry(opt.parseValue('ctx.retryAfter: delay', delay, opt.delay), reason);
   }
 
   get defer(): Context['defer'] {
     return (delay, reason = 'deferred by the handler', options) =>
       this.#task.record({
         kind: 'defer',
-        delay: opt.readValue('ctx.defer: delay', delay, opt.delay),
-        reason: reasonOf(reason),
-        pause: opt.readOptions('ctx.defer', options, { pause: opt.flag }).pause ?? false,
+        delay: opt.parseValue('ctx.defer: delay', delay, opt.delay),
+        reason: errorMessage(reason),
+        pause: opt.parseOptions('ctx.defer', options, { pause: opt.flag }).pause ?? false,
       });
   }
 
   get fail(): Context['fail'] {
-    return (reason) => this.#task.record({ kind: 'fail', reason: reasonOf(reason), error: undefined });
+    return (reason) => this.#task.record({ kind: 'fail', reason: errorMessage(reason), error: undefined });
   }
 
   get drop(): Context['drop'] {
-    return (reason) => this.#task.record({ kind: 'drop', reason: reasonOf(reason) });
+    return (reason) => this.#task.record({ kind: 'drop', reason: errorMessage(reason) });
   }
 
   #retry(delay: number | undefined, reason = 'the handler asked for a retry'): Recorded {
-    return this.#task.record({ kind: 'retry', delay, reason: reasonOf(reason), error: undefined });
+    return this.#task.record({ kind: 'retry', delay, reason: errorMessage(reason), error: undefined });
   }
 }

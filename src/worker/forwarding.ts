@@ -2,15 +2,15 @@
 // with a header that says where to, so they are as durable as any other held packet.
 import { type Backend, bytesOf, type Outgoing, type Packet, type QueueSpec, without } from '../contract/index.ts';
 import { type QueueRef, queueOf } from '../definitions/definition.ts';
-import { UNLIMITED } from '../definitions/limits.ts';
+import { MAX_LIMITS } from '../definitions/limits.ts';
 import { countersOf, withQueue } from '../formats/envelope.ts';
 import { ownHeaders, readHeaders } from '../formats/headers.ts';
 import { formats } from '../formats/index.ts';
-import { readAny } from '../formats/summary.ts';
-import { HoldfastError, reasonOf } from '../support/errors.ts';
-import { label, readValue, record } from '../support/options.ts';
+import { readAny } from '../formats/job-info.ts';
+import { errorMessage, HoldfastError } from '../util/errors.ts';
+import { identifier, parseValue, record } from '../util/options.ts';
+import type { ActiveJob } from './active-job.ts';
 import type { Handler } from './handler.ts';
-import type { Task } from './task.ts';
 
 const FORWARD = 'x-holdfast-forward';
 
@@ -25,7 +25,7 @@ export interface Destination {
 export function destinationOf(
   handler: Handler,
   slot: Destination['slot'],
-  home: Backend,
+  source: Backend,
   name?: string,
 ): Destination | undefined {
   const given: { backend?: Backend; to?: QueueRef } | 'drop' | undefined = handler[slot];
@@ -34,10 +34,10 @@ export function destinationOf(
   const to = queueOf(given.to ?? own);
   let queue: QueueSpec = typeof to === 'string' ? { ...own, name: to, messageTtl: undefined } : to;
   if (name !== undefined && name !== queue.name) queue = { ...queue, name };
-  return { slot, handler, backend: given.backend ?? home, queue };
+  return { slot, handler, backend: given.backend ?? source, queue };
 }
 
-export function markFor({ slot, handler, queue }: Destination, packet: Outgoing): Outgoing {
+export function withDestination({ slot, handler, queue }: Destination, packet: Outgoing): Outgoing {
   const mark = new URLSearchParams({ slot, handler: handler.definition.name, queue: queue.name });
   return { ...packet, headers: { ...packet.headers, [FORWARD]: mark.toString() } };
 }
@@ -53,35 +53,35 @@ export function addressedTo({ backend, queue }: Destination, packet: Outgoing): 
     : ready;
 }
 
-export function isMarked(packet: Packet): boolean {
+export function hasDestination(packet: Packet): boolean {
   return packet.headers[FORWARD] !== undefined;
 }
 
 /** Takes the mark off. There is no destination if the handler has lost that slot since the packet was marked. */
-export function readMark(
+export function readDestination(
   marked: Packet,
   handlers: ReadonlyMap<string, Handler>,
-  home: Backend,
+  source: Backend,
 ): { packet: Outgoing; dead: boolean; destination: Destination | undefined } {
   const mark = new URLSearchParams(marked.headers[FORWARD]);
   const dead = mark.get('slot') === 'deadLetter';
   const handler = handlers.get(mark.get('handler') ?? '');
   // Only a transform can choose a queue, so without one the header is not trusted with that.
-  const name = !dead && handler?.outRetry?.transform ? label.read(mark.get('queue'), '') : undefined;
-  const destination = handler && destinationOf(handler, dead ? 'deadLetter' : 'outRetry', home, name);
+  const name = !dead && handler?.outRetry?.transform ? identifier.read(mark.get('queue'), '') : undefined;
+  const destination = handler && destinationOf(handler, dead ? 'deadLetter' : 'outRetry', source, name);
   return { packet: { ...marked, headers: without(marked.headers, [FORWARD]) }, dead, destination };
 }
 
 /** Runs the slot's transform on a retry's copy, and marks the copy if it is to leave its queue. */
 export function throughRetrySlot(
-  task: Task,
+  task: ActiveJob,
   copy: Outgoing,
-  home: Backend,
+  source: Backend,
   headerBytes: number,
   transform = true,
 ): Outgoing {
   const { handler, reading, delivery } = task;
-  let destination = destinationOf(handler, 'outRetry', home);
+  let destination = destinationOf(handler, 'outRetry', source);
   if (!destination) return copy;
   const { kind, queue } = handler.definition;
   // A fan-out subscription gets messages of many names, and a copy keeps its own unless the slot gives another.
@@ -101,41 +101,42 @@ export function throughRetrySlot(
     };
     const edited = handler.outRetry.transform(draft, retried);
     const result = typeof edited === 'object' && edited !== null ? edited : draft;
-    name = readValue("The copy's name", result.name, label);
-    const headers = readHeaders(readValue("The copy's headers", result.headers, record), headerBytes);
+    name = parseValue("The copy's name", result.name, identifier);
+    const headers = readHeaders(parseValue("The copy's headers", result.headers, record), headerBytes);
     // The counters are not the transform's to change. Without them a message would be retried for ever.
     copy = { ...copy, headers: { ...headers, ...ownHeaders(copy.headers) } };
   }
 
   if (kind === 'job' && name !== reading.name) {
-    const counted = formats.job.read(copy, UNLIMITED);
+    const counted = formats.job.read(copy, MAX_LIMITS);
     copy = formats.job.copy(copy, counted, { ...counted, name }, copy.dueAt);
   }
   if (kind === 'message') destination = { ...destination, queue: { ...destination.queue, name } };
-  const stays = destination.backend === home && destination.queue.name === (kind === 'job' ? queue.name : reading.name);
-  return stays ? copy : markFor(destination, copy);
+  const stays =
+    destination.backend === source && destination.queue.name === (kind === 'job' ? queue.name : reading.name);
+  return stays ? copy : withDestination(destination, copy);
 }
 
 /** Refuses a destination that cannot take anything, and dead letters that would come back to their own queue. */
-export async function checkDestinations(handler: Handler, home: Backend): Promise<void> {
+export async function checkDestinations(handler: Handler, source: Backend): Promise<void> {
   const own = handler.definition.queue.name;
   for (const slot of ['outRetry', 'deadLetter'] as const) {
-    const destination = destinationOf(handler, slot, home);
+    const destination = destinationOf(handler, slot, source);
     if (!destination) continue;
     const { backend, queue } = destination;
     const where = `The ${slot} of ${handler.definition.name} cannot be ${queue.name} on ${backend.address}`;
-    const reached = home.route ? home.route(queue.name) : queue.name;
-    if (slot === 'deadLetter' && backend.address === home.address && reached === own) {
+    const reached = source.route ? source.route(queue.name) : queue.name;
+    if (slot === 'deadLetter' && backend.address === source.address && reached === own) {
       throw new HoldfastError(
         'invalid-option',
         `${where}: its dead letters would feed back into the subscription ${own}`,
       );
     }
-    if (backend === home && queue.name === own) continue;
+    if (backend === source && queue.name === own) continue;
     await backend.declare(queue).catch((cause: unknown) => {
       throw new HoldfastError(
         cause instanceof HoldfastError ? cause.code : 'unavailable',
-        `${where}: ${reasonOf(cause)}`,
+        `${where}: ${errorMessage(cause)}`,
         { cause },
       );
     });

@@ -2,8 +2,8 @@ import { type Backend, backendRule, type Headers } from '../contract/index.ts';
 import { type Definition, definitionRule, type QueueRef, queueRefRule } from '../definitions/definition.ts';
 import { type RetryOptions, type RetryPolicy, retryRule } from '../definitions/retry.ts';
 import type { Schema } from '../definitions/schema.ts';
-import { HoldfastError } from '../support/errors.ts';
-import * as opt from '../support/options.ts';
+import { HoldfastError } from '../util/errors.ts';
+import * as opt from '../util/options.ts';
 import type { Context, Recorded } from './context.ts';
 
 /** A copy on its way through the retry slot. No codec runs there, so the payload cannot be reached. */
@@ -91,7 +91,7 @@ export interface Handler {
 }
 
 const destination = { backend: backendRule, to: queueRefRule };
-const rate = { max: opt.integer(1), per: opt.period };
+const rate = { max: opt.integer(1), per: opt.positiveDuration };
 const handleRules = {
   retry: opt.either(retryRule, opt.callback<(payload: unknown) => unknown>()),
   timeout: opt.timeout,
@@ -111,8 +111,8 @@ export function handle<Payload, Reply>(
   run: (payload: Payload, ctx: Context) => NoInfer<Reply> | Recorded | Promise<NoInfer<Reply> | Recorded>,
   options?: HandleOptions<Payload>,
 ): Handler {
-  const where = `handle(${opt.readValue('handle: the job', job, definitionRule).name})`;
-  return createHandler(where, job, run, opt.readOptions(where, options, handleRules), undefined);
+  const where = `handle(${opt.parseValue('handle: the job', job, definitionRule).name})`;
+  return createHandler(where, job, run, opt.parseOptions(where, options, handleRules), undefined);
 }
 
 /** Runs many jobs in one call. Each item has its own `ctx`; a throw counts for those that recorded no outcome. */
@@ -121,9 +121,9 @@ export function handleBatch<Payload>(
   run: (items: BatchItem<Payload>[]) => unknown,
   options?: BatchOptions<Payload>,
 ): Handler {
-  const where = `handleBatch(${opt.readValue('handleBatch: the job', job, definitionRule).name})`;
+  const where = `handleBatch(${opt.parseValue('handleBatch: the job', job, definitionRule).name})`;
   if (job.reply) throw new HoldfastError('invalid-option', `${where}: a batch cannot answer requests; use handle`);
-  const { size = 100, wait = 20, ...settings } = opt.readOptions(where, options, batchRules);
+  const { size = 100, wait = 20, ...settings } = opt.parseOptions(where, options, batchRules);
   return createHandler(where, job, run, settings, { size, wait });
 }
 
@@ -136,7 +136,7 @@ function createHandler(
 ): Handler {
   return {
     definition,
-    run: opt.readValue(`${where}: the handler`, run, opt.callback<Handler['run']>()),
+    run: opt.parseValue(`${where}: the handler`, run, opt.callback<Handler['run']>()),
     retry: typeof retry === 'function' ? definition.retry : { ...definition.retry, ...retry },
     retryFor: typeof retry === 'function' ? retry : undefined,
     timeout,

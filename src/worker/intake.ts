@@ -1,27 +1,27 @@
 import type { Delivery, Suspect } from '../contract/index.ts';
-import { oneAtATime } from '../support/async.ts';
-import type { CrashGuard } from './crash-guard.ts';
+import { createMutex } from '../util/async.ts';
+import type { ActiveJob } from './active-job.ts';
 import type { Executor, RestOfRead } from './executor.ts';
-import type { Task } from './task.ts';
+import type { IsolationLock } from './isolation-lock.ts';
 
 interface IntakeHooks {
-  admit(task: Task): void;
+  admit(task: ActiveJob): void;
   changed(): void;
 }
 
 /** Has a lane's deliveries read into tasks. That takes no time, except for asynchronous schemas and for suspects. */
 export class Intake {
   readonly #executor: Executor;
-  readonly #guard: CrashGuard;
+  readonly #guard: IsolationLock;
   readonly #ordered: boolean;
   readonly #hooks: IntakeHooks;
   /** Neither admitted nor settled yet. What has left this set is no longer the intake's to touch. */
   readonly #waiting = new Set<Delivery>();
-  readonly #inTurn = oneAtATime();
+  readonly #inTurn = createMutex();
   #last: Promise<unknown> = Promise.resolve();
 
   /** `ordered` admits tasks in the order of their deliveries, as keys need. */
-  constructor(executor: Executor, guard: CrashGuard, ordered: boolean, hooks: IntakeHooks) {
+  constructor(executor: Executor, guard: IsolationLock, ordered: boolean, hooks: IntakeHooks) {
     this.#executor = executor;
     this.#guard = guard;
     this.#ordered = ordered;
@@ -60,7 +60,7 @@ export class Intake {
     return deliveries;
   }
 
-  #admitLater(delivery: Delivery, reading: Promise<Task | undefined>): void {
+  #admitLater(delivery: Delivery, reading: Promise<ActiveJob | undefined>): void {
     this.#waiting.add(delivery);
     this.#last = (this.#ordered ? this.#last.then(() => reading) : reading).then((task) => {
       if (task && this.#waiting.delete(delivery)) this.#hooks.admit(task);
@@ -68,13 +68,13 @@ export class Intake {
     });
   }
 
-  #conclude(delivery: Delivery, rest: RestOfRead): Task | undefined {
+  #conclude(delivery: Delivery, rest: RestOfRead): ActiveJob | undefined {
     const task = this.#waiting.has(delivery) ? rest() : undefined;
     if (!task) this.#waiting.delete(delivery);
     return task;
   }
 
-  async #readSuspect(delivery: Delivery, suspect: Suspect): Promise<Task | undefined> {
+  async #readSuspect(delivery: Delivery, suspect: Suspect): Promise<ActiveJob | undefined> {
     const wanted = (): boolean => this.#waiting.has(delivery);
     if (!wanted()) return undefined;
     this.#guard.enter();

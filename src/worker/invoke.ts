@@ -1,15 +1,15 @@
 // Calls a handler through its middleware, and records on each task how that went. Nothing here throws or rejects.
-import { isThenable, pending } from '../support/async.ts';
-import { inCleanContext } from '../support/clean-context.ts';
+import { isThenable, withResolvers } from '../util/async.ts';
+import { inCleanContext } from '../util/clean-context.ts';
+import type { ActiveJob } from './active-job.ts';
 import { type Context, TaskContext } from './context.ts';
 import type { BatchItem } from './handler.ts';
-import type { Task } from './task.ts';
 
 /** Wraps every handler of a worker. It may use `ctx` as a handler does, and need not call `next`. */
 export type Middleware = (payload: unknown, ctx: Context, next: () => Promise<void>) => unknown;
 
 /** Calls `ended` when the handler has returned or thrown, at once if it is synchronous. */
-export function invoke(task: Task, middleware: readonly Middleware[], ended: (task: Task) => void): void {
+export function invoke(task: ActiveJob, middleware: readonly Middleware[], ended: (task: ActiveJob) => void): void {
   if (task.batch || middleware.length > 0) {
     void (task.batch ? runBatch(task, task.batch, middleware) : runOne(task, middleware)).then(() => ended(task));
     return;
@@ -23,7 +23,7 @@ export function invoke(task: Task, middleware: readonly Middleware[], ended: (ta
           ended(task);
         },
         (error) => {
-          task.threw(error);
+          task.recordError(error);
           ended(task);
         },
       );
@@ -31,30 +31,34 @@ export function invoke(task: Task, middleware: readonly Middleware[], ended: (ta
     }
     task.result = result;
   } catch (error) {
-    task.threw(error);
+    task.recordError(error);
   }
   ended(task);
 }
 
-function runOne(task: Task, middleware: readonly Middleware[]): Promise<void> {
+function runOne(task: ActiveJob, middleware: readonly Middleware[]): Promise<void> {
   return runWrapped(task, middleware, async (ctx) => {
     task.result = await task.handler.run(task.payload as never, ctx);
   });
 }
 
 /** Each item goes through the middleware alone. The handler is called once all have come through or dropped out. */
-async function runBatch({ handler }: Task, tasks: readonly Task[], middleware: readonly Middleware[]): Promise<void> {
-  const items = new Map<Task, BatchItem<unknown>>();
+async function runBatch(
+  { handler }: ActiveJob,
+  tasks: readonly ActiveJob[],
+  middleware: readonly Middleware[],
+): Promise<void> {
+  const items = new Map<ActiveJob, BatchItem<unknown>>();
   const expected = new Set(tasks);
-  const gathered = pending();
+  const gathered = withResolvers();
   const call = gathered.promise.then(async () => {
     const inOrder = tasks.flatMap((task) => items.get(task) ?? []);
     if (inOrder.length > 0) await (handler.run as (items: BatchItem<unknown>[]) => unknown)(inOrder);
   });
-  const arrived = (task: Task): void => {
+  const arrived = (task: ActiveJob): void => {
     if (expected.delete(task) && expected.size === 0) gathered.resolve();
   };
-  const join = (task: Task, ctx: Context): Promise<void> => {
+  const join = (task: ActiveJob, ctx: Context): Promise<void> => {
     items.set(task, { payload: task.payload, ctx });
     arrived(task);
     return call;
@@ -67,7 +71,7 @@ async function runBatch({ handler }: Task, tasks: readonly Task[], middleware: r
 }
 
 async function runWrapped(
-  task: Task,
+  task: ActiveJob,
   middleware: readonly Middleware[],
   run: (ctx: Context) => Promise<void>,
 ): Promise<void> {
@@ -85,7 +89,7 @@ async function runWrapped(
       running = true;
       inner = step(index + 1);
       inner.then(ended, ended);
-      return watched(inner, () => {
+      return trackAwait(inner, () => {
         awaited = true;
       });
     });
@@ -95,12 +99,12 @@ async function runWrapped(
   try {
     await step(0);
   } catch (error) {
-    task.threw(error);
+    task.recordError(error);
   }
 }
 
 /** A promise that tells when someone waits for it. */
-function watched(promise: Promise<void>, onWait: () => void): Promise<void> {
+function trackAwait(promise: Promise<void>, onWait: () => void): Promise<void> {
   const waiting = (): Promise<void> => {
     onWait();
     return promise;

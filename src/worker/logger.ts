@@ -1,5 +1,5 @@
-import { printable } from '../support/text.ts';
-import { setTimeout } from '../support/timers.ts';
+import { escapeControls } from '../util/text.ts';
+import { setTimeout } from '../util/timers.ts';
 
 /** The part of pino's shape that holdfast uses. An error, where there is one, is in `fields.err`. */
 export interface Logger {
@@ -21,7 +21,7 @@ export function consoleLogger(): Logger {
     };
     return (_fields, message) => {
       if (lines++ === 0) setTimeout(endSecond, 1000).unref();
-      if (lines <= LINES_PER_SECOND) console[level](`holdfast: ${printable(message)}`);
+      if (lines <= LINES_PER_SECOND) console[level](`holdfast: ${escapeControls(message)}`);
     };
   };
   return { info() {}, warn: printer('warn'), error: printer('error') };

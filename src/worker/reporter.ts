@@ -1,25 +1,25 @@
 import { performance } from 'node:perf_hooks';
 import type { DeadLetter } from '../formats/dead-letter.ts';
-import { isThenable } from '../support/async.ts';
-import { inCleanContext } from '../support/clean-context.ts';
-import type { Clock } from '../support/clock.ts';
-import { fullReasonOf, reasonOf } from '../support/errors.ts';
-import { oneOf, readValue } from '../support/options.ts';
-import { cut } from '../support/text.ts';
+import { isThenable } from '../util/async.ts';
+import { inCleanContext } from '../util/clean-context.ts';
+import type { Clock } from '../util/clock.ts';
+import { errorMessage, messageWithCauses } from '../util/errors.ts';
+import { oneOf, parseValue } from '../util/options.ts';
+import { truncate } from '../util/text.ts';
+import type { ActiveJob } from './active-job.ts';
 import type { JobEvent, Listener, RunEvent, WorkerEvents } from './events.ts';
 import type { Logger } from './logger.ts';
-import type { Task } from './task.ts';
 
 const eventName = oneOf('started', 'done', 'retried', 'deferred', 'dropped', 'dead', 'problem');
 
 /** A problem that repeats, as one does for every job during an outage, is told this often. */
 const REPEAT_AFTER = 5000;
 
-function jobEvent({ reading: { id, name, attempt }, handler, payload }: Task): JobEvent {
+function jobEvent({ reading: { id, name, attempt }, handler, payload }: ActiveJob): JobEvent {
   return { id, name, queue: handler.definition.queue.name, attempt, payload };
 }
 
-function runEvent(task: Task, duration: number): RunEvent {
+function runEvent(task: ActiveJob, duration: number): RunEvent {
   return { ...jobEvent(task), duration };
 }
 
@@ -39,7 +39,7 @@ export class Reporter {
   }
 
   on<Name extends keyof WorkerEvents>(name: Name, listener: Listener<Name>): () => void {
-    readValue('The event name', name, eventName);
+    parseValue('The event name', name, eventName);
     const all = this.#listeners as { [Key in Name]?: Listener<Name>[] };
     all[name] = [...(all[name] ?? []), listener];
     return () => {
@@ -48,17 +48,17 @@ export class Reporter {
     };
   }
 
-  started(task: Task): void {
+  started(task: ActiveJob): void {
     if (!this.#listeners.started) return;
     const dueAt = task.delivery.packet.dueAt || task.reading.enqueuedAt;
     this.#emit('started', { ...jobEvent(task), waited: Math.max(0, this.#clock.now() - dueAt) });
   }
 
-  done(task: Task, duration: number): void {
+  done(task: ActiveJob, duration: number): void {
     if (this.#listeners.done) this.#emit('done', runEvent(task, duration));
   }
 
-  retried(task: Task, duration: number, reason: string, error: unknown, delay: number): void {
+  retried(task: ActiveJob, duration: number, reason: string, error: unknown, delay: number): void {
     if (this.#logger) {
       const attempts = `attempt ${task.reading.attempt} of ${task.retry.maxAttempts}`;
       this.#log('warn', jobEvent(task), `failed ${attempts} and is held for at least ${delay} ms`, reason, error);
@@ -66,12 +66,12 @@ export class Reporter {
     if (this.#listeners.retried) this.#emit('retried', { ...runEvent(task, duration), reason, error, delay });
   }
 
-  deferred(task: Task, duration: number, reason: string, delay: number): void {
+  deferred(task: ActiveJob, duration: number, reason: string, delay: number): void {
     if (this.#logger) this.#log('info', jobEvent(task), `is deferred for ${delay} ms`, reason);
     if (this.#listeners.deferred) this.#emit('deferred', { ...runEvent(task, duration), reason, delay });
   }
 
-  dropped(task: Task, duration: number, reason: string): void {
+  dropped(task: ActiveJob, duration: number, reason: string): void {
     this.#log('warn', jobEvent(task), 'was dropped', reason);
     if (this.#listeners.dropped) this.#emit('dropped', { ...runEvent(task, duration), reason });
   }
@@ -90,7 +90,7 @@ export class Reporter {
   }
 
   problem(what: string, cause: unknown): void {
-    const message = `${what}: ${cut(fullReasonOf(cause), 1000)}`;
+    const message = `${what}: ${truncate(messageWithCauses(cause), 1000)}`;
     const at = performance.now();
     if (message === this.#lastProblem.message && at - this.#lastProblem.at < REPEAT_AFTER) return;
     this.#lastProblem = { message, at };
@@ -102,7 +102,7 @@ export class Reporter {
     this.#write(
       level,
       { id, job: name, queue, attempt, err },
-      `${name} ${id} on ${queue} ${what}: ${cut(reason, 1000)}`,
+      `${name} ${id} on ${queue} ${what}: ${truncate(reason, 1000)}`,
     );
   }
 
@@ -115,7 +115,8 @@ export class Reporter {
   }
 
   #emit<Name extends keyof WorkerEvents>(name: Name, event: WorkerEvents[Name]): void {
-    const failed = (err: unknown): void => this.#write('error', { err }, `A ${name} listener failed: ${reasonOf(err)}`);
+    const failed = (err: unknown): void =>
+      this.#write('error', { err }, `A ${name} listener failed: ${errorMessage(err)}`);
     for (const listener of this.#listeners[name] ?? []) {
       try {
         const result = inCleanContext(() => listener(event));

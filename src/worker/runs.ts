@@ -1,16 +1,16 @@
 import { performance } from 'node:perf_hooks';
-import { Alarm, monotonicClock } from '../support/clock.ts';
-import { HoldfastError } from '../support/errors.ts';
-import { Roster } from '../support/roster.ts';
-import { membersOf, type Task } from './task.ts';
+import { DeadlineTimer, monotonicClock } from '../util/clock.ts';
+import { HoldfastError } from '../util/errors.ts';
+import { LinkedSet } from '../util/linked-set.ts';
+import { type ActiveJob, membersOf } from './active-job.ts';
 
 /** The handler runs that are under way. Each ends once: by itself, at its timeout, or by being abandoned. */
 export class Runs {
-  readonly #tasks = new Roster<Task>();
-  readonly #timeouts = new Alarm(monotonicClock, () => this.#timeOut());
-  readonly #ended: (task: Task, duration: number) => void;
+  readonly #tasks = new LinkedSet<ActiveJob>();
+  readonly #timeouts = new DeadlineTimer(monotonicClock, () => this.#timeOut());
+  readonly #ended: (task: ActiveJob, duration: number) => void;
 
-  constructor(ended: (task: Task, duration: number) => void) {
+  constructor(ended: (task: ActiveJob, duration: number) => void) {
     this.#ended = ended;
   }
 
@@ -19,19 +19,19 @@ export class Runs {
     return this.#tasks.list().reduce((sum, task) => sum + membersOf(task).length - 1, 0);
   }
 
-  begin(task: Task): void {
+  begin(task: ActiveJob): void {
     task.startedAt = performance.now();
     this.#tasks.add(task);
-    this.#timeouts.by(task.startedAt + task.handler.timeout);
+    this.#timeouts.fireBy(task.startedAt + task.handler.timeout);
   }
 
   /** For a run that timed out or was abandoned, this late result changes nothing. */
-  readonly end = (task: Task): void => {
+  readonly end = (task: ActiveJob): void => {
     if (this.#tasks.delete(task)) this.#ended(task, performance.now() - task.startedAt);
   };
 
   /** Aborts every run, and returns their tasks. */
-  abandon(): Task[] {
+  abandon(): ActiveJob[] {
     const tasks = this.#tasks.drain();
     const reason = new HoldfastError('closed', 'The worker is stopping');
 
@@ -45,12 +45,12 @@ export class Runs {
     for (const task of this.#tasks.list()) {
       const deadline = task.startedAt + task.handler.timeout;
       if (deadline > now) {
-        this.#timeouts.by(deadline);
+        this.#timeouts.fireBy(deadline);
         continue;
       }
       const error = new HoldfastError('timeout', `The handler timed out after ${task.handler.timeout} ms`);
       for (const member of membersOf(task)) {
-        member.threw(error);
+        member.recordError(error);
         member.abort(error);
       }
       this.end(task);

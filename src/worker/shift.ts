@@ -3,34 +3,34 @@ import { unsupported } from '../contract/index.ts';
 import type { Queue } from '../definitions/queue.ts';
 import type { Schedule } from '../definitions/schedule.ts';
 import { Scheduler } from '../schedules/scheduler.ts';
-import { ignore, within } from '../support/async.ts';
-import { CrashGuard } from './crash-guard.ts';
+import { noop, withTimeout } from '../util/async.ts';
+import type { WorkerConfig } from './config.ts';
 import { checkDestinations } from './forwarding.ts';
 import type { Handler } from './handler.ts';
-import { Lane } from './lane.ts';
-import type { Setup } from './setup.ts';
+import { IsolationLock } from './isolation-lock.ts';
+import { QueueRunner } from './queue-runner.ts';
 
 /** After `shutdownTimeout`, the backend still gets this long to take back what was aborted. */
 const LAST_WRITES = 1000;
 
 /** One stretch of work, from a worker's `start()` to its `stop()`. */
 export class Shift {
-  readonly lanes: readonly Lane[];
-  readonly #setup: Setup;
+  readonly lanes: readonly QueueRunner[];
+  readonly #setup: WorkerConfig;
   readonly #handlers: readonly Handler[];
   readonly #scheduler: Scheduler;
 
   constructor(
-    shared: Omit<Setup, 'guard'>,
+    shared: Omit<WorkerConfig, 'guard'>,
     queues: ReadonlyMap<Queue, readonly Handler[]>,
     schedules: readonly Schedule[],
   ) {
-    const guard = new CrashGuard(shared.reporter, () => {
+    const guard = new IsolationLock(shared.reporter, () => {
       for (const lane of this.lanes) lane.pump();
     });
     this.#setup = { ...shared, guard };
     this.#handlers = [...queues.values()].flat();
-    this.lanes = [...queues].map(([queue, handlers]) => new Lane(this.#setup, queue, handlers));
+    this.lanes = [...queues].map(([queue, handlers]) => new QueueRunner(this.#setup, queue, handlers));
     this.#scheduler = new Scheduler(this.#setup, schedules, [...queues.keys()]);
   }
 
@@ -54,12 +54,12 @@ export class Shift {
 
   async end(timeout: number): Promise<void> {
     const deadline = performance.now() + timeout;
-    const scheduling = within(LAST_WRITES, this.#scheduler.stop(), ignore);
+    const scheduling = withTimeout(LAST_WRITES, this.#scheduler.stop(), noop);
     for (const lane of this.lanes) lane.halt('stopping');
-    await within(timeout, Promise.all(this.lanes.map((lane) => lane.quiet())), ignore);
+    await withTimeout(timeout, Promise.all(this.lanes.map((lane) => lane.quiet())), noop);
     for (const lane of this.lanes) lane.abandon();
     const closing = Promise.all([scheduling, ...this.lanes.map((lane) => lane.subscription?.close())]);
-    await within(Math.max(deadline - performance.now(), LAST_WRITES), closing, () => {
+    await withTimeout(Math.max(deadline - performance.now(), LAST_WRITES), closing, () => {
       throw new Error('it did not answer in time');
     }).catch((error: unknown) => {
       this.#setup.reporter.problem('The backend was left to take back its jobs, and some may run again', error);

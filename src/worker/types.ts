@@ -4,7 +4,7 @@ import type { Limits } from '../definitions/limits.ts';
 import type { Queue } from '../definitions/queue.ts';
 import type { Schedule } from '../definitions/schedule.ts';
 import type { DeadLetter } from '../formats/dead-letter.ts';
-import type { Duration } from '../support/options.ts';
+import type { Duration } from '../util/options.ts';
 import type { Listener, WorkerEvents } from './events.ts';
 import type { Handler } from './handler.ts';
 import type { Middleware } from './invoke.ts';

@@ -3,12 +3,12 @@ import { type QueueRef, queueNameOf } from '../definitions/definition.ts';
 import { DEFAULT_LIMITS, limitsRule } from '../definitions/limits.ts';
 import type { Queue } from '../definitions/queue.ts';
 import type { Schedule } from '../definitions/schedule.ts';
-import { oneAtATime, pending } from '../support/async.ts';
-import { steadyClockFor, systemClock } from '../support/clock.ts';
-import { HoldfastError } from '../support/errors.ts';
-import { isLoadingApp } from '../support/loading.ts';
-import * as opt from '../support/options.ts';
-import { onStopSignal } from '../support/signals.ts';
+import { createMutex, withResolvers } from '../util/async.ts';
+import { isLoadingApp } from '../util/cli-guard.ts';
+import { steadyClockFor, systemClock } from '../util/clock.ts';
+import { HoldfastError } from '../util/errors.ts';
+import * as opt from '../util/options.ts';
+import { onStopSignal } from '../util/signals.ts';
 import type { Handler } from './handler.ts';
 import type { Middleware } from './invoke.ts';
 import { consoleLogger, type Logger } from './logger.ts';
@@ -18,18 +18,18 @@ import type { Worker, WorkerOptions, WorkerState } from './types.ts';
 
 const workerRules = {
   backend: backendRule,
-  handlers: opt.listOf(opt.having<Handler>('run', 'a handler from handle or handleBatch')),
-  schedules: opt.listOf(opt.having<Schedule>('cron', 'a schedule from schedule()')),
+  handlers: opt.listOf(opt.objectWith<Handler>('run', 'a handler from handle or handleBatch')),
+  schedules: opt.listOf(opt.objectWith<Schedule>('cron', 'a schedule from schedule()')),
   middleware: opt.listOf(opt.callback<Middleware>()),
   onDeadLetter: opt.callback<NonNullable<WorkerOptions['onDeadLetter']>>(),
   shutdownTimeout: opt.either(opt.delay, opt.oneOf(Infinity)),
-  logger: opt.either(opt.having<Logger>('warn', 'a logger with info, warn and error'), opt.oneOf(false)),
+  logger: opt.either(opt.objectWith<Logger>('warn', 'a logger with info, warn and error'), opt.oneOf(false)),
   limits: limitsRule,
 };
 
 /** Creates a worker. It does no I/O until `start()` or `run()`. */
 export function createWorker(options: WorkerOptions): Worker {
-  const read = opt.readOptions('createWorker', options, workerRules);
+  const read = opt.parseOptions('createWorker', options, workerRules);
   const {
     handlers = [],
     schedules = [],
@@ -39,7 +39,7 @@ export function createWorker(options: WorkerOptions): Worker {
     logger = consoleLogger(),
   } = read;
   const backend = opt.required('createWorker: backend', read.backend);
-  if (handlers.length + schedules.length === 0) throw refuse('it needs at least one handler or schedule');
+  if (handlers.length + schedules.length === 0) throw invalidOption('it needs at least one handler or schedule');
   checkSchedules(schedules, handlers);
   const queues = groupByQueue(handlers);
   const clock = backend.clock ?? systemClock;
@@ -50,9 +50,9 @@ export function createWorker(options: WorkerOptions): Worker {
   const paused = new Set<string>();
   let state: WorkerState = 'stopped';
   let shift: Shift | undefined;
-  let stopped = pending();
+  let stopped = withResolvers();
   /** Starts and stops take turns, so each finds the worker either running or stopped. */
-  const inTurn = oneAtATime();
+  const runExclusive = createMutex();
 
   async function start(): Promise<void> {
     if (shift) return;
@@ -75,7 +75,7 @@ export function createWorker(options: WorkerOptions): Worker {
     shift = undefined;
     state = 'stopped';
     stopped.resolve();
-    stopped = pending();
+    stopped = withResolvers();
   }
 
   function applyPauses(): void {
@@ -87,7 +87,7 @@ export function createWorker(options: WorkerOptions): Worker {
 
   function setPaused(ref: QueueRef | undefined, value: boolean): void {
     const all = [...queues.keys()].map(({ name }) => name);
-    for (const name of ref === undefined ? all : [opt.readValue('The queue', queueNameOf(ref), opt.oneOf(...all))]) {
+    for (const name of ref === undefined ? all : [opt.parseValue('The queue', queueNameOf(ref), opt.oneOf(...all))]) {
       if (value) paused.add(name);
       else paused.delete(name);
     }
@@ -112,13 +112,13 @@ export function createWorker(options: WorkerOptions): Worker {
     },
     async start() {
       if (isLoadingApp())
-        throw refuse('an app for the holdfast command exports its worker. Remove the call to run() or start()');
-      await inTurn(start);
+        throw invalidOption('an app for the holdfast command exports its worker. Remove the call to run() or start()');
+      await runExclusive(start);
     },
     stop() {
       // At once, and not in turn: no job may start after this call.
       if (state === 'running') for (const lane of shift?.lanes ?? []) lane.halt('stopping');
-      return inTurn(stop);
+      return runExclusive(stop);
     },
     async run() {
       const unlisten = onStopSignal(() => void worker.stop());
@@ -136,7 +136,7 @@ export function createWorker(options: WorkerOptions): Worker {
   return worker;
 }
 
-function refuse(problem: string): HoldfastError {
+function invalidOption(problem: string): HoldfastError {
   return new HoldfastError('invalid-option', `createWorker: ${problem}`);
 }
 
@@ -146,8 +146,8 @@ function groupByQueue(handlers: readonly Handler[]): Map<Queue, Handler[]> {
   for (const handler of handlers) {
     const { name, queue } = handler.definition;
     const group = groups.get(queue) ?? [];
-    if (group.some((other) => other.definition.name === name)) throw refuse(`${name} has two handlers`);
-    if (group.length === 0 && names.has(queue.name)) throw refuse(`the queue ${queue.name} is defined twice`);
+    if (group.some((other) => other.definition.name === name)) throw invalidOption(`${name} has two handlers`);
+    if (group.length === 0 && names.has(queue.name)) throw invalidOption(`the queue ${queue.name} is defined twice`);
     names.add(queue.name);
     groups.set(queue, [...group, handler]);
   }
@@ -157,11 +157,11 @@ function groupByQueue(handlers: readonly Handler[]): Map<Queue, Handler[]> {
 function checkSchedules(schedules: readonly Schedule[], handlers: readonly Handler[]): void {
   const names = new Set<string>();
   for (const { name, definition } of schedules) {
-    if (names.has(name)) throw refuse(`two schedules are named ${name}. Give each a name option`);
+    if (names.has(name)) throw invalidOption(`two schedules are named ${name}. Give each a name option`);
     names.add(name);
     const own = handlers.filter((handler) => handler.definition.queue.name === definition.queue.name);
     if (own.length > 0 && !own.some((handler) => handler.definition.name === definition.name))
-      throw refuse(
+      throw invalidOption(
         `the schedule ${name} would give dead letters: this worker takes from ${definition.queue.name}, and has no handler for ${definition.name}`,
       );
   }

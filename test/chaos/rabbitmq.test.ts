@@ -1,5 +1,5 @@
 import { test } from 'vitest';
-import { withoutOwnBroker } from '../rabbitmq/support.ts';
+import { withoutOwnBroker } from '../backends/rabbitmq/support.ts';
 import { needing } from '../support/needs.ts';
 import { losesNothing } from './support.ts';
 

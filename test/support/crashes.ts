@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
+import { jobOn, upTo } from './fixture.ts';
 import { workerProcess } from './process.ts';
-import { jobOn, upTo } from './stage.ts';
 
 /** What a backend that outlives its workers must do when they die. `setUp` gives a stage and how to reach it. */
 export function survivesCrashes(setUp) {

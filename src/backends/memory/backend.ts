@@ -4,18 +4,18 @@ import {
   type Capabilities,
   type Consumer,
   type Counts,
-  type CursorStep,
   closedError,
-  cutOff,
   type DeadEntry,
   type Delivery,
+  notifyClosed,
   type Outgoing,
   type Packet,
   type QueueSpec,
+  type ScheduleStep,
   type Subscription,
 } from '../../contract/index.ts';
-import { oncePerTick } from '../../support/async.ts';
-import { Alarm, type Clock, steadyClockFor } from '../../support/clock.ts';
+import { oncePerTick } from '../../util/async.ts';
+import { type Clock, DeadlineTimer, steadyClockFor } from '../../util/clock.ts';
 import { type Entry, MemoryQueue } from './queue.ts';
 
 export class MemoryBackend implements Backend {
@@ -32,15 +32,15 @@ export class MemoryBackend implements Backend {
   readonly #queues = new Map<string, MemoryQueue>();
   /** Each consumer, with the entries that it has in hand. */
   readonly #consumers = new Map<Consumer, Set<Entry>>();
-  readonly #spanAlarm: Alarm;
-  readonly #dateAlarm: Alarm;
+  readonly #spanAlarm: DeadlineTimer;
+  readonly #dateAlarm: DeadlineTimer;
   readonly #wake = oncePerTick(() => this.#dispatch());
   #closed = false;
 
   constructor(clock: Clock) {
     this.clock = clock;
-    this.#spanAlarm = new Alarm(steadyClockFor(clock), this.#wake);
-    this.#dateAlarm = new Alarm(clock, this.#wake);
+    this.#spanAlarm = new DeadlineTimer(steadyClockFor(clock), this.#wake);
+    this.#dateAlarm = new DeadlineTimer(clock, this.#wake);
   }
 
   async declare({ name }: QueueSpec): Promise<void> {
@@ -72,7 +72,7 @@ export class MemoryBackend implements Backend {
 
   async close(): Promise<void> {
     this.#closed = true;
-    for (const consumer of this.#consumers.keys()) cutOff(consumer);
+    for (const consumer of this.#consumers.keys()) notifyClosed(consumer);
     this.#consumers.clear();
     this.#clearAlarms();
   }
@@ -134,7 +134,7 @@ export class MemoryBackend implements Backend {
     return entry !== undefined;
   }
 
-  async advance({ name }: QueueSpec, cursor: string, step: CursorStep): Promise<void> {
+  async advance({ name }: QueueSpec, cursor: string, step: ScheduleStep): Promise<void> {
     const queue = this.#open(name);
     const next = step(queue.cursors.get(cursor));
     if (next?.state !== undefined) queue.cursors.set(cursor, next.state);
@@ -173,8 +173,8 @@ export class MemoryBackend implements Backend {
     for (const [consumer, taken] of [...this.#consumers]) {
       const queue = this.#queues.get(consumer.queue.name) as MemoryQueue;
       const { spanEnds, date } = queue.promote();
-      this.#spanAlarm.by(spanEnds);
-      this.#dateAlarm.by(date);
+      this.#spanAlarm.fireBy(spanEnds);
+      this.#dateAlarm.fireBy(date);
       const wanted = consumer.window - consumer.inHand;
       if (wanted <= 0 || (queue.owner ?? consumer) !== consumer) continue;
       if (consumer.exclusive) queue.owner = consumer;

@@ -1,8 +1,8 @@
 import type { Backend } from '../../contract/index.ts';
 import { definitionOf, type QueueRef, queueNameOf } from '../../definitions/definition.ts';
-import { type HeldJob, summarizeHeld } from '../../formats/summary.ts';
-import { type Clock, systemClock } from '../../support/clock.ts';
-import { having, readOptions } from '../../support/options.ts';
+import { type HeldJob, summarizeHeld } from '../../formats/job-info.ts';
+import { type Clock, systemClock } from '../../util/clock.ts';
+import { objectWith, parseOptions } from '../../util/options.ts';
 import { MemoryBackend } from './backend.ts';
 
 export interface MemoryOptions {
@@ -17,8 +17,8 @@ export interface Memory extends Backend {
 
 /** A backend with no I/O, for tests. It behaves like the others, except that its jobs end with the process. */
 export function memory(options?: MemoryOptions): Memory {
-  const { clock = systemClock } = readOptions('memory', options, {
-    clock: having<Clock>('at', 'a clock: { now, at }'),
+  const { clock = systemClock } = parseOptions('memory', options, {
+    clock: objectWith<Clock>('at', 'a clock: { now, at }'),
   });
   const backend = new MemoryBackend(clock);
   return Object.assign(backend, {

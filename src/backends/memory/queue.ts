@@ -1,6 +1,6 @@
 import TinyQueue from 'tinyqueue';
 import type { Consumer, Counts, Outgoing, Packet } from '../../contract/index.ts';
-import { type Clock, steadyClockFor } from '../../support/clock.ts';
+import { type Clock, steadyClockFor } from '../../util/clock.ts';
 
 export interface Entry {
   readonly packet: Packet;

@@ -7,11 +7,11 @@
 import type { Message } from 'amqplib';
 import type { DeadEntry, Packet } from '../../contract/index.ts';
 import type { Connection } from './connection.ts';
-import type { Link } from './link.ts';
+import type { ConnectionManager } from './connection-manager.ts';
 import { lock, lockName } from './lock.ts';
-import type { Outlet } from './outlet.ts';
 import { PAGE_SIZE, PageReader, type Taken } from './page-reader.ts';
 import { idOfContent, toPacket } from './properties.ts';
+import type { Router } from './router.ts';
 
 const WAIT_FOR_OTHERS_MS = 120_000;
 
@@ -29,14 +29,14 @@ const isJob = ({ properties }: Message): boolean =>
 
 /** Goes through the messages that are in `source` at the call. `redrive` moves one to `target`. */
 export class Browser {
-  readonly #link: Link;
-  readonly #outlet: Outlet;
+  readonly #connections: ConnectionManager;
+  readonly #router: Router;
   readonly #source: string;
   readonly #target: string;
 
-  constructor(link: Link, outlet: Outlet, source: string, target: string) {
-    this.#link = link;
-    this.#outlet = outlet;
+  constructor(connections: ConnectionManager, router: Router, source: string, target: string) {
+    this.#connections = connections;
+    this.#router = router;
     this.#source = source;
     this.#target = target;
   }
@@ -52,7 +52,7 @@ export class Browser {
   async *#locked<T>(
     read: (reader: PageReader, connection: Connection) => AsyncGenerator<DeadEntry[], T>,
   ): AsyncGenerator<DeadEntry[], T> {
-    const connection = await this.#link.soon();
+    const connection = await this.#connections.connectWithTimeout();
     const unlock = await lock(connection, this.#source, WAIT_FOR_OTHERS_MS);
     try {
       const count = (await connection.check(this.#source))?.messageCount ?? 0;
@@ -81,7 +81,7 @@ export class Browser {
 
   async *#republishing(reader: PageReader, skip: number): AsyncGenerator<DeadEntry[], undefined> {
     // In an alarm the broker takes no publish. That has to show before anything is taken.
-    if (reader.left > 0) await this.#outlet.note(lockName(this.#source));
+    if (reader.left > 0) await this.#router.publishMarker(lockName(this.#source));
     let page: readonly Taken[] = [];
     const nextPage = async (): Promise<boolean> => {
       const staying = page.filter(({ removed }) => !removed);
@@ -107,7 +107,7 @@ export class Browser {
     const { message } = taken;
     const packet = this.#packetOf(message);
     const headers = packet.priority > 0 ? { ...packet.headers, [PRIORITY]: `${packet.priority}` } : packet.headers;
-    await this.#outlet.move(this.#source, { ...packet, headers, priority: 0 }, isJob(message), message.properties);
+    await this.#router.move(this.#source, { ...packet, headers, priority: 0 }, isJob(message), message.properties);
     taken.removed = true;
   }
 
@@ -120,7 +120,7 @@ export class Browser {
         return true;
       },
       redrive: async (job) => {
-        await this.#outlet.move(this.#target, job, isJob(message), message.properties);
+        await this.#router.move(this.#target, job, isJob(message), message.properties);
         taken.removed = true;
         return true;
       },

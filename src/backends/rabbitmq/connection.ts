@@ -1,7 +1,7 @@
 import type { Channel, ChannelModel, ConfirmChannel } from 'amqplib';
-import { ignore, oneAtATime } from '../../support/async.ts';
-import { codeOf } from '../../support/errors.ts';
-import { sleep } from '../../support/timers.ts';
+import { createMutex, noop } from '../../util/async.ts';
+import { codeOf } from '../../util/errors.ts';
+import { sleep } from '../../util/timers.ts';
 
 export const ACCESS_REFUSED = 403;
 const NOT_FOUND = 404;
@@ -28,13 +28,13 @@ export class Connection {
   open = true;
   /** Why the broker has stopped reading from it, if it has. */
   blocked: string | undefined;
-  readonly #inTurn = oneAtATime();
+  readonly #runExclusive = createMutex();
   #control: Channel | undefined;
 
   constructor(model: ChannelModel) {
     this.model = model;
     // Every error is followed by 'close', which is where it is dealt with.
-    model.on('error', ignore);
+    model.on('error', noop);
     model.on('blocked', (reason) => {
       this.blocked = reason;
     });
@@ -54,12 +54,12 @@ export class Connection {
   /** The connection may have closed in the same read that opened the channel, whose 'close' nobody then heard. */
   #checked<C extends Channel>(channel: C): C {
     if (!this.open) throw new Error('The connection was closed');
-    return channel.on('error', ignore);
+    return channel.on('error', noop);
   }
 
   /** For declares and checks. A refusal closes its channel, so they take turns on one that nothing else uses. */
   control<T>(action: (channel: Channel) => Promise<T>): Promise<T> {
-    return this.#inTurn(async () => {
+    return this.#runExclusive(async () => {
       this.#control ??= (await this.channel()).on('close', () => {
         this.#control = undefined;
       });

@@ -1,10 +1,10 @@
 import type { Backend } from '../../contract/index.ts';
 import { RabbitmqBackend } from './backend.ts';
-import { type RabbitmqOptions, readSettings } from './settings.ts';
+import { parseSettings, type RabbitmqOptions } from './settings.ts';
 
 export type { RabbitmqOptions };
 
 /** Jobs in RabbitMQ 3.10 or later, with no plugin. Give several URLs for a cluster. It connects on first use. */
 export function rabbitmq(url: string | readonly string[], options?: RabbitmqOptions): Backend {
-  return new RabbitmqBackend(readSettings(url, options));
+  return new RabbitmqBackend(parseSettings(url, options));
 }

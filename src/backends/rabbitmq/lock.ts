@@ -1,6 +1,6 @@
-import { ignore } from '../../support/async.ts';
-import { codeOf, HoldfastError } from '../../support/errors.ts';
-import { sleep } from '../../support/timers.ts';
+import { noop } from '../../util/async.ts';
+import { codeOf, HoldfastError } from '../../util/errors.ts';
+import { sleep } from '../../util/timers.ts';
 import { type Connection, RESOURCE_LOCKED } from './connection.ts';
 
 export const lockName = (queue: string): string => `${queue}.lock`;
@@ -27,17 +27,17 @@ export async function tryLock(connection: Connection, queue: string): Promise<((
     throw error;
   }
   return async () => {
-    await connection.control((channel) => channel.deleteQueue(name)).catch(ignore);
+    await connection.control((channel) => channel.deleteQueue(name)).catch(noop);
     mine.delete(name);
   };
 }
 
 /** Waits its turn for the lock, for up to `patience` milliseconds. */
-export async function lock(connection: Connection, queue: string, patience: number): Promise<() => Promise<void>> {
-  for (let waited = 0, pause = 10; waited < patience; waited += pause, pause = Math.min(pause * 2, 500)) {
+export async function lock(connection: Connection, queue: string, timeoutMs: number): Promise<() => Promise<void>> {
+  for (let waited = 0, pause = 10; waited < timeoutMs; waited += pause, pause = Math.min(pause * 2, 500)) {
     const unlock = await tryLock(connection, queue);
     if (unlock) return unlock;
     await sleep(pause * (0.5 + Math.random()));
   }
-  throw new HoldfastError('unavailable', `Another client has kept ${queue} to itself for ${patience} ms`);
+  throw new HoldfastError('unavailable', `Another client has kept ${queue} to itself for ${timeoutMs} ms`);
 }

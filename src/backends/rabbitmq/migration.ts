@@ -1,12 +1,12 @@
 import type { Channel } from 'amqplib';
 import type { QueueSpec } from '../../contract/index.ts';
-import { HoldfastError, reasonOf } from '../../support/errors.ts';
-import { sleep } from '../../support/timers.ts';
+import { errorMessage, HoldfastError } from '../../util/errors.ts';
+import { sleep } from '../../util/timers.ts';
 import { Browser } from './browse.ts';
 import type { Connection } from './connection.ts';
-import type { Link } from './link.ts';
+import type { ConnectionManager } from './connection-manager.ts';
 import { tryLock } from './lock.ts';
-import type { Outlet } from './outlet.ts';
+import type { Router } from './router.ts';
 import type { Settings } from './settings.ts';
 import {
   deadQueue,
@@ -19,11 +19,11 @@ import {
 } from './topology.ts';
 
 /** A queue whose length changes in this time still has producers. */
-const WATCH_FOR = 500;
+const WATCH_FOR_MS = 500;
 
 interface Step {
-  readonly words: string;
-  take(): Promise<void>;
+  readonly description: string;
+  apply(): Promise<void>;
 }
 
 /**
@@ -31,28 +31,34 @@ interface Step {
  * place before it is acked in the old one, and the plan is read from the broker alone, so a kill can be resumed from.
  */
 export class Migration {
-  readonly #link: Link;
+  readonly #connections: ConnectionManager;
   readonly #connection: Connection;
-  readonly #outlet: Outlet;
+  readonly #router: Router;
   readonly #settings: Settings;
   readonly #queue: QueueSpec;
 
-  constructor(link: Link, connection: Connection, outlet: Outlet, settings: Settings, queue: QueueSpec) {
-    this.#link = link;
+  constructor(
+    connections: ConnectionManager,
+    connection: Connection,
+    router: Router,
+    settings: Settings,
+    queue: QueueSpec,
+  ) {
+    this.#connections = connections;
     this.#connection = connection;
-    this.#outlet = outlet;
+    this.#router = router;
     this.#settings = settings;
     this.#queue = queue;
   }
 
   async run(apply: boolean): Promise<string[]> {
-    if (!apply) return (await this.#plan()).map(({ words }) => words);
+    if (!apply) return (await this.#plan()).map(({ description }) => description);
     const unlock = await tryLock(this.#connection, `${this.#queue.name}.migration`);
-    if (!unlock) throw this.#refuse('another migration of it is under way');
+    if (!unlock) throw this.#cannotMigrate('another migration of it is under way');
     try {
       const steps = await this.#plan();
-      for (const step of steps) await step.take();
-      return steps.map(({ words }) => words);
+      for (const step of steps) await step.apply();
+      return steps.map(({ description }) => description);
     } finally {
       await unlock();
     }
@@ -77,8 +83,8 @@ export class Migration {
     if (!found || (await this.#connection.check(deadQueue(retry)))) return undefined;
     await this.#checkUnused(retry);
     return {
-      words: `Move the ${found.messageCount} jobs of ${retry} onto ${name}, where they are ready at once, and delete ${retry}`,
-      take: async () => {
+      description: `Move the ${found.messageCount} jobs of ${retry} onto ${name}, where they are ready at once, and delete ${retry}`,
+      apply: async () => {
         if (!(await this.#connection.check(name)))
           await this.#connection.control((channel) => declareWork(channel, this.#queue, this.#settings));
         await this.#moveAndDelete(retry, name);
@@ -87,25 +93,25 @@ export class Migration {
   }
 
   async #planRecreation(name: string, declare: (channel: Channel) => Promise<void>): Promise<Step | undefined> {
-    const shelter = `${name}.migrating`;
-    const sheltered = await this.#connection.check(shelter);
+    const tempQueue = `${name}.migrating`;
+    const leftOver = await this.#connection.check(tempQueue);
     const mismatch = (await this.#connection.check(name)) && (await this.#mismatch(declare));
-    if (!mismatch && !sheltered) return undefined;
+    if (!mismatch && !leftOver) return undefined;
     if (mismatch) await this.#checkSafeToDelete(name);
     const count =
-      (sheltered?.messageCount ?? 0) + (mismatch ? ((await this.#connection.check(name))?.messageCount ?? 0) : 0);
+      (leftOver?.messageCount ?? 0) + (mismatch ? ((await this.#connection.check(name))?.messageCount ?? 0) : 0);
     return {
-      words: mismatch
-        ? `Recreate ${name}, which has another ${mismatch.argument}, and keep its ${count} jobs in order by way of ${shelter}`
-        : `Finish recreating ${name}: move the last ${count} jobs back from ${shelter}, and delete that`,
-      take: async () => {
+      description: mismatch
+        ? `Recreate ${name}, which has another ${mismatch.argument}, and keep its ${count} jobs in order by way of ${tempQueue}`
+        : `Finish recreating ${name}: move the last ${count} jobs back from ${tempQueue}, and delete that`,
+      apply: async () => {
         if (mismatch) {
-          await this.#connection.control((channel) => declareQueue(channel, shelter, plainArguments('classic')));
-          await this.#moveAndDelete(name, shelter);
+          await this.#connection.control((channel) => declareQueue(channel, tempQueue, plainArguments('classic')));
+          await this.#moveAndDelete(name, tempQueue);
         }
         await this.#connection.control(declare);
-        await this.#outlet.holds.rebind(this.#connection, name);
-        await this.#moveAndDelete(shelter, name);
+        await this.#router.holds.rebind(this.#connection, name);
+        await this.#moveAndDelete(tempQueue, name);
       },
     };
   }
@@ -123,37 +129,41 @@ export class Migration {
   async #checkUnused(name: string): Promise<{ messageCount: number } | undefined> {
     const found = await this.#connection.check(name);
     if (found?.consumerCount)
-      throw this.#refuse(`${name} has ${found.consumerCount} consumers. Stop its workers first`);
+      throw this.#cannotMigrate(`${name} has ${found.consumerCount} consumers. Stop its workers first`);
     return found;
   }
 
   async #checkSafeToDelete(name: string): Promise<void> {
     const before = await this.#checkUnused(name);
-    await sleep(WATCH_FOR);
+    await sleep(WATCH_FOR_MS);
     const after = await this.#checkUnused(name);
     if (Number(after?.messageCount) > Number(before?.messageCount)) {
-      throw this.#refuse(`jobs are still arriving in ${name}. Stop its producers, and let its held jobs come due`);
+      throw this.#cannotMigrate(
+        `jobs are still arriving in ${name}. Stop its producers, and let its held jobs come due`,
+      );
     }
     // That kind cannot be deleted on the condition that it is empty.
     if (await isQuorumQueue(this.#connection, name, 'classic')) {
-      throw this.#refuse(`${name} is a quorum queue, which cannot be deleted safely. Drain it, and delete it yourself`);
+      throw this.#cannotMigrate(
+        `${name} is a quorum queue, which cannot be deleted safely. Drain it, and delete it yourself`,
+      );
     }
   }
 
   async #moveAndDelete(source: string, target: string): Promise<void> {
-    for await (const page of new Browser(this.#link, this.#outlet, source, target).pages(false)) {
+    for await (const page of new Browser(this.#connections, this.#router, source, target).pages(false)) {
       await Promise.all(page.map((entry) => entry.redrive(entry.packet)));
     }
     try {
       await this.#connection.control((channel) => channel.deleteQueue(source, { ifEmpty: true, ifUnused: true }));
     } catch (error) {
-      throw this.#refuse(
-        `${source} is still in use. Nothing is lost: stop what uses it and migrate again (${reasonOf(error)})`,
+      throw this.#cannotMigrate(
+        `${source} is still in use. Nothing is lost: stop what uses it and migrate again (${errorMessage(error)})`,
       );
     }
   }
 
-  #refuse(why: string): HoldfastError {
+  #cannotMigrate(why: string): HoldfastError {
     return new HoldfastError('storage', `Cannot migrate ${this.#queue.name}: ${why}`);
   }
 }

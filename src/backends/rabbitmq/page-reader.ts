@@ -1,6 +1,6 @@
 import type { Channel, ConsumeMessage } from 'amqplib';
-import { pending, within } from '../../support/async.ts';
-import { HoldfastError } from '../../support/errors.ts';
+import { withResolvers, withTimeout } from '../../util/async.ts';
+import { HoldfastError } from '../../util/errors.ts';
 import { type Connection, closeConsuming } from './connection.ts';
 
 export const PAGE_SIZE = 250;
@@ -87,14 +87,14 @@ export class PageReader {
   /** A consumer stops at its prefetch. It is cancelled before the first ack, which would let it have more. */
   async #take(channel: Channel, size: number): Promise<ConsumeMessage[]> {
     const messages: ConsumeMessage[] = [];
-    const full = pending<true>();
+    const full = withResolvers<true>();
     await channel.prefetch(size);
     const { consumerTag } = await channel.consume(this.#queue, (message) => {
       if (!message || messages.push(message) === size) full.resolve(true);
     });
     for (let before = -1; messages.length > before; ) {
       before = messages.length;
-      if (await within(IDLE_TIMEOUT_MS, full.promise, () => false)) break;
+      if (await withTimeout(IDLE_TIMEOUT_MS, full.promise, () => false)) break;
     }
     await channel.cancel(consumerTag);
     if (messages.length === 0 && (await this.#connection.check(this.#queue))?.messageCount)

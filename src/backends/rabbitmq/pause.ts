@@ -1,7 +1,7 @@
 // A queue is paused while `q.paused` holds a message, which workers can poll for cheaply. An operator's policy can
 // expire that message or its queue, so an exchange of the same name, which no policy touches, stands beside it.
 import type { Connection } from './connection.ts';
-import type { Outlet } from './outlet.ts';
+import type { Router } from './router.ts';
 import { checkNotTaken, declareQueue, plainArguments } from './topology.ts';
 
 const pauseName = (queue: string): string => `${queue}.paused`;
@@ -27,7 +27,7 @@ export async function isPaused(connection: Connection, queue: string): Promise<b
   return true;
 }
 
-export async function setPaused(connection: Connection, outlet: Outlet, queue: string, paused: boolean): Promise<void> {
+export async function setPaused(connection: Connection, router: Router, queue: string, paused: boolean): Promise<void> {
   const name = pauseName(queue);
   await checkPauseName(connection, queue);
   // The exchange comes first both ways, because a worker asks for it when it sees the message come or go.
@@ -35,6 +35,6 @@ export async function setPaused(connection: Connection, outlet: Outlet, queue: s
     paused ? channel.assertExchange(name, 'fanout') : channel.deleteExchange(name),
   );
   if ((await hasPauseMessage(connection, queue)) === paused) return;
-  if (paused) await outlet.note(name);
+  if (paused) await router.publishMarker(name);
   else await connection.control((channel) => channel.purgeQueue(name));
 }

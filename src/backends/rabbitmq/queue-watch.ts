@@ -1,7 +1,7 @@
 import type { Consumer } from '../../contract/index.ts';
-import { ignore } from '../../support/async.ts';
+import { noop } from '../../util/async.ts';
 import type { Connection } from './connection.ts';
-import type { Holds } from './holds.ts';
+import type { DelayStrategy } from './delay-strategy.ts';
 import { hasPauseExchange, hasPauseMessage } from './pause.ts';
 import type { Settings } from './settings.ts';
 import { deadQueue, declareDead } from './topology.ts';
@@ -16,13 +16,13 @@ const POLICY_ADVICE = 'See whether a policy of the broker matches it by mistake'
 export class QueueWatch {
   readonly #connection: Connection;
   readonly #consumer: Consumer;
-  readonly #holds: Holds;
+  readonly #holds: DelayStrategy;
   readonly #settings: Settings;
-  #looks = 0;
+  #checks = 0;
   /** Unknown at first. */
   #paused: boolean | undefined;
 
-  constructor(connection: Connection, consumer: Consumer, holds: Holds, settings: Settings) {
+  constructor(connection: Connection, consumer: Consumer, holds: DelayStrategy, settings: Settings) {
     this.#connection = connection;
     this.#consumer = consumer;
     this.#holds = holds;
@@ -30,28 +30,28 @@ export class QueueWatch {
   }
 
   /** The flag lives on one node. While that node is down, the queue stays as it was last seen. */
-  async lookAtPause(): Promise<void> {
+  async checkPause(): Promise<void> {
     const { name } = this.#consumer.queue;
-    const look = async (): Promise<void> => {
+    const check = async (): Promise<void> => {
       // Asking for an exchange that is not there leaves an error in the broker's log, so it is not done at every look.
       this.#paused =
         (await hasPauseMessage(this.#connection, name)) ||
         (this.#paused !== false && (await hasPauseExchange(this.#connection, name)));
       this.#consumer.setPaused(this.#paused);
     };
-    await look().catch(ignore);
+    await check().catch(noop);
   }
 
-  async lookAtQueues(): Promise<void> {
+  async checkQueues(): Promise<void> {
     const { name } = this.#consumer.queue;
-    const looks = this.#looks++;
+    const checks = this.#checks++;
     // The check also counts as a use of a classic queue, so that an `expires` policy leaves it alone.
     if (!(await this.#connection.check(deadQueue(name)))) {
       await this.#connection.control((channel) => declareDead(channel, name, this.#settings));
       this.#reportDeleted([deadQueue(name)]);
     }
-    if (looks % FIND_HOLDS_EVERY === 0) await this.#holds.count(this.#connection, name);
-    else if (looks % CHECK_HOLDS_EVERY === 0)
+    if (checks % FIND_HOLDS_EVERY === 0) await this.#holds.count(this.#connection, name);
+    else if (checks % CHECK_HOLDS_EVERY === 0)
       this.#reportDeleted(await this.#holds.findDeleted(this.#connection, name));
   }
 

@@ -1,7 +1,7 @@
 import { unescape as unescapeUtf8 } from 'node:querystring';
 import type { ConnectionOptions } from 'node:tls';
-import { HoldfastError, show } from '../../support/errors.ts';
-import * as opt from '../../support/options.ts';
+import { HoldfastError, inspectShort } from '../../util/errors.ts';
+import * as opt from '../../util/options.ts';
 
 export interface RabbitmqOptions {
   /** `'quorum'` replicates the work and dead queues across a cluster. Default `'classic'`. */
@@ -48,7 +48,8 @@ const urlRule: opt.Rule<URL> = {
       return undefined;
     for (const [key, text] of url.searchParams) {
       const problem = problemWithParameter(key, text);
-      if (problem) throw new HoldfastError('invalid-option', `${name} has the parameter ${show(key)}, ${problem}`);
+      if (problem)
+        throw new HoldfastError('invalid-option', `${name} has the parameter ${inspectShort(key)}, ${problem}`);
     }
     return url;
   },
@@ -70,18 +71,18 @@ export function credentialsOf({ username, password }: URL): [user: string, passw
 const rules = {
   queueType: opt.oneOf('classic', 'quorum'),
   holds: opt.oneOf('durable', 'expiring'),
-  retryGranularity: opt.period,
-  deferGranularity: opt.period,
-  enqueueTimeout: opt.period,
-  heartbeat: opt.period,
-  connectionName: opt.label,
+  retryGranularity: opt.positiveDuration,
+  deferGranularity: opt.positiveDuration,
+  enqueueTimeout: opt.positiveDuration,
+  heartbeat: opt.positiveDuration,
+  connectionName: opt.identifier,
   tls: opt.record,
 };
 
-export function readSettings(url: unknown, options: unknown): Settings {
-  const { heartbeat, ...given } = opt.readOptions('rabbitmq', options, rules);
+export function parseSettings(url: unknown, options: unknown): Settings {
+  const { heartbeat, ...given } = opt.parseOptions('rabbitmq', options, rules);
   const urls = (Array.isArray(url) && url.length > 0 ? url : [url]).map((one) =>
-    opt.readValue('rabbitmq: the URL', one, urlRule),
+    opt.parseValue('rabbitmq: the URL', one, urlRule),
   );
   if (given.tls && Object.keys(given.tls).length > 0 && urls.some(({ protocol }) => protocol === 'amqp:'))
     throw new HoldfastError('invalid-option', 'rabbitmq: tls is set, but amqp:// is not encrypted. Use amqps://');

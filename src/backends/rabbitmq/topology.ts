@@ -2,7 +2,7 @@
 import { createHash } from 'node:crypto';
 import type { Channel } from 'amqplib';
 import type { QueueSpec } from '../../contract/index.ts';
-import { codeOf, HoldfastError, reasonOf } from '../../support/errors.ts';
+import { codeOf, errorMessage, HoldfastError } from '../../util/errors.ts';
 import { type Connection, PRECONDITION_FAILED } from './connection.ts';
 import type { Settings } from './settings.ts';
 
@@ -62,7 +62,7 @@ export async function declareQueue(
     return (await channel.assertQueue(name, { durable: true, arguments: args })).messageCount;
   } catch (cause) {
     const [, argument, detail] =
-      /inequivalent arg '(.+?)' for queue .*?: (received .*?)"?$/.exec(reasonOf(cause)) ?? [];
+      /inequivalent arg '(.+?)' for queue .*?: (received .*?)"?$/.exec(errorMessage(cause)) ?? [];
     if (codeOf(cause) !== PRECONDITION_FAILED || !argument) throw cause;
     throw new Mismatch(
       name,
@@ -84,17 +84,17 @@ export class Mismatch extends HoldfastError {
   }
 }
 
-const WAYS_FORWARD =
+const MISMATCH_ADVICE =
   'Either recreate it with its jobs kept (holdfast migrate, or admin.migrate), or define it as it is: ' +
   'maxPriority: 0 for a queue without priorities, and the same messageTtl and queueType';
 
 export async function declareWork(channel: Channel, queue: QueueSpec, settings: Settings): Promise<void> {
   checkName(queue.name);
-  await declareQueue(channel, queue.name, workArguments(queue, settings), WAYS_FORWARD);
+  await declareQueue(channel, queue.name, workArguments(queue, settings), MISMATCH_ADVICE);
 }
 
 export async function declareDead(channel: Channel, queue: string, { queueType }: Settings): Promise<void> {
-  await declareQueue(channel, deadQueue(queue), plainArguments(queueType), WAYS_FORWARD);
+  await declareQueue(channel, deadQueue(queue), plainArguments(queueType), MISMATCH_ADVICE);
 }
 
 export async function declareAll(connection: Connection, queue: QueueSpec, settings: Settings): Promise<void> {

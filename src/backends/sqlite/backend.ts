@@ -3,17 +3,17 @@ import {
   type Capabilities,
   type Consumer,
   type Counts,
-  type CursorStep,
   closedError,
   type DeadEntry,
   type Outgoing,
   type Packet,
   type QueueSpec,
+  type ScheduleStep,
   type Subscription,
 } from '../../contract/index.ts';
-import { ignore } from '../../support/async.ts';
-import { nextTurn } from '../../support/timers.ts';
-import { File, type Write } from './file.ts';
+import { noop } from '../../util/async.ts';
+import { nextTurn } from '../../util/timers.ts';
+import { GroupCommitter, type Write } from './group-commit.ts';
 import * as jobs from './lookups.ts';
 import * as queues from './queues.ts';
 import { DEAD, HELD } from './schema.ts';
@@ -32,12 +32,12 @@ export class SqliteBackend implements Backend {
     expiry: false,
     lateness: 1,
   };
-  readonly #file: File;
+  readonly #file: GroupCommitter;
   #closing: Promise<void> | undefined;
 
   constructor(path: string, shared: boolean) {
     this.address = `sqlite:${path}`;
-    this.#file = new File(path, shared);
+    this.#file = new GroupCommitter(path, shared);
   }
 
   declare({ name }: QueueSpec): Promise<void> {
@@ -55,7 +55,7 @@ export class SqliteBackend implements Backend {
     const stay = new Stay(this.#file, consumers);
     const subscriptions = await stay.begin();
     if (!this.#closing) return subscriptions;
-    await stay.end().catch(ignore);
+    await stay.end().catch(noop);
     throw closedError(this.name);
   }
 
@@ -117,7 +117,7 @@ export class SqliteBackend implements Backend {
     return this.#change(queue, (sql) => jobs.release(sql, queue, id));
   }
 
-  advance({ name }: QueueSpec, cursor: string, step: CursorStep): Promise<void> {
+  advance({ name }: QueueSpec, cursor: string, step: ScheduleStep): Promise<void> {
     return this.#change(name, (sql, arrivals) => {
       queues.register(sql, name);
       const next = step(queues.readCursor(sql, name, cursor));

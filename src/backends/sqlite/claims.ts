@@ -1,19 +1,19 @@
 import type { Delivery, Outgoing, Suspect } from '../../contract/index.ts';
-import type { File, Write } from './file.ts';
+import type { GroupCommitter, Write } from './group-commit.ts';
 import { tallyRuns } from './line.ts';
-import type { Presence } from './presence.ts';
 import type { Stored } from './stored.ts';
+import type { WorkerRegistration } from './worker-registration.ts';
 
 /** The claims made under one presence, and the settlements that wait for the next commit. */
 export class Claims {
-  readonly presence: Presence;
+  readonly presence: WorkerRegistration;
   finished: number[] = [];
   handedBack: number[] = [];
   /** False once another worker has taken this one for dead. Its results then change nothing. */
   valid = true;
-  readonly #file: File;
+  readonly #file: GroupCommitter;
 
-  constructor(file: File, presence: Presence) {
+  constructor(file: GroupCommitter, presence: WorkerRegistration) {
     this.#file = file;
     this.presence = presence;
   }

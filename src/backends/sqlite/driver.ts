@@ -3,7 +3,7 @@
 // The rest of the source imports only types from better-sqlite3.
 import { createRequire } from 'node:module';
 import type Sqlite from 'better-sqlite3';
-import { codeOf, HoldfastError, reasonOf } from '../../support/errors.ts';
+import { codeOf, errorMessage, HoldfastError } from '../../util/errors.ts';
 
 /** better-sqlite3 13 needs this version of Node-API, which came with Node 22.14. Without it, the process crashes. */
 const NODE_API_OF_13 = 10;
@@ -57,5 +57,7 @@ function requireDriver(): typeof Sqlite {
 /** Whether the addon was never built, or was built for another version of Node. */
 function isAddonFailure(error: unknown): boolean {
   const code = codeOf(error);
-  return code === 'ERR_DLOPEN_FAILED' || code === 'MODULE_NOT_FOUND' || reasonOf(error).includes('the bindings file');
+  return (
+    code === 'ERR_DLOPEN_FAILED' || code === 'MODULE_NOT_FOUND' || errorMessage(error).includes('the bindings file')
+  );
 }

@@ -1,5 +1,5 @@
 import { closeSync, fstatSync, openSync, readSync, realpathSync, type Stats, statSync } from 'node:fs';
-import { HoldfastError } from '../../support/errors.ts';
+import { HoldfastError } from '../../util/errors.ts';
 import { DATABASE_LOCK, INDEX_LOCK, isSameFile, LockCheck, listDescriptors } from './descriptors.ts';
 import { OverwriteCheck } from './overwrite-check.ts';
 

@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import type { Database } from 'better-sqlite3';
 import { openDatabase } from './driver.ts';
-import { isBusy } from './failures.ts';
+import { isBusy } from './errors.ts';
 
 /**
  * A lock that the operating system releases when its process ends, and only then. Node has no call for one,

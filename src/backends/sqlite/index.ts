@@ -1,13 +1,16 @@
 import type { Database } from 'better-sqlite3';
 import type { Backend } from '../../contract/index.ts';
-import { HoldfastError } from '../../support/errors.ts';
-import { either, having, readValue, text } from '../../support/options.ts';
+import { HoldfastError } from '../../util/errors.ts';
+import { either, objectWith, parseValue, text } from '../../util/options.ts';
 import { SqliteBackend } from './backend.ts';
 import { loadDriver } from './driver.ts';
 import { inMemoryError, readPath } from './path.ts';
 import { SharedSqliteBackend } from './shared-backend.ts';
 
-const fileRule = either({ ...text, accepts: 'a path' }, having<Database>('prepare', 'an open better-sqlite3 database'));
+const fileRule = either(
+  { ...text, accepts: 'a path' },
+  objectWith<Database>('prepare', 'an open better-sqlite3 database'),
+);
 
 /**
  * Jobs in a SQLite file, which any number of processes on one machine can share. It is created on first use.
@@ -17,7 +20,7 @@ const fileRule = either({ ...text, accepts: 'a path' }, having<Database>('prepar
  */
 export function sqlite(file: string | Database): Backend {
   const Sqlite = loadDriver();
-  const given = readValue('sqlite: the file', file, fileRule);
+  const given = parseValue('sqlite: the file', file, fileRule);
   if (typeof given === 'string') return new SqliteBackend(readPath(given), false);
   if (given.memory) throw inMemoryError();
   if (given instanceof Sqlite) return new SharedSqliteBackend(given);

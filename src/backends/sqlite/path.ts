@@ -1,6 +1,6 @@
 import { resolve } from 'node:path';
-import { HoldfastError, show } from '../../support/errors.ts';
-import { UNEXPANDED_VARIABLE } from '../../support/text.ts';
+import { HoldfastError, inspectShort } from '../../util/errors.ts';
+import { UNEXPANDED_VARIABLE } from '../../util/text.ts';
 
 /** Each of these is a legal name for a file, but its author meant another one, and jobs would go to the wrong place. */
 const MISTAKES: readonly [RegExp, string][] = [
@@ -27,6 +27,6 @@ export function readPath(path: string): string {
   if (/^(?!file:|sqlite3?:)[a-z][a-z+]+:/i.test(path) || /^(?!file:|sqlite3?:).*:\/\//i.test(path))
     throw new HoldfastError('invalid-option', 'sqlite needs the path of a file, but got a URL');
   const mistake = MISTAKES.find(([pattern]) => pattern.test(path));
-  if (mistake) throw new HoldfastError('invalid-option', `sqlite: the path ${show(path)} ${mistake[1]}`);
+  if (mistake) throw new HoldfastError('invalid-option', `sqlite: the path ${inspectShort(path)} ${mistake[1]}`);
   return resolve(path);
 }

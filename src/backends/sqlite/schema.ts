@@ -1,4 +1,4 @@
-import { HoldfastError } from '../../support/errors.ts';
+import { HoldfastError } from '../../util/errors.ts';
 import type { Connection } from './connection.ts';
 
 export const READY = 0;

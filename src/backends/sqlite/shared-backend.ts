@@ -1,11 +1,11 @@
 import type { Database, Transaction } from 'better-sqlite3';
 import type { Outgoing, QueueSpec } from '../../contract/index.ts';
-import { HoldfastError } from '../../support/errors.ts';
-import { Arrivals } from './arrivals.ts';
+import { HoldfastError } from '../../util/errors.ts';
 import { SqliteBackend } from './backend.ts';
 import { followClock } from './clock-steps.ts';
 import { Connection } from './connection.ts';
 import { errorFor, FileCheck } from './file-check.ts';
+import { InsertBatch } from './insert-batch.ts';
 import { migrate } from './schema.ts';
 
 /** The backend in an application's own file. Only `publishInTransaction` uses the application's connection. */
@@ -57,7 +57,7 @@ export class SharedSqliteBackend extends SqliteBackend {
     // The tables are looked for every time, because the transaction that created them may have been rolled back.
     migrate(sql, true);
     followClock(sql);
-    const arrivals = new Arrivals(sql);
+    const arrivals = new InsertBatch(sql);
     const ids = packets.map((packet) => arrivals.add(queue, packet));
     arrivals.flush();
     return ids;

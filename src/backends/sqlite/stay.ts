@@ -1,17 +1,17 @@
-import { type Consumer, cutOff, type Subscription } from '../../contract/index.ts';
-import { ignore } from '../../support/async.ts';
-import { Alarm, systemClock } from '../../support/clock.ts';
-import { clearInterval, setInterval, sleep } from '../../support/timers.ts';
+import { type Consumer, notifyClosed, type Subscription } from '../../contract/index.ts';
+import { noop } from '../../util/async.ts';
+import { DeadlineTimer, systemClock } from '../../util/clock.ts';
+import { clearInterval, setInterval, sleep } from '../../util/timers.ts';
 import { Claims } from './claims.ts';
 import { isClockSetBack } from './clock-steps.ts';
 import type { Connection } from './connection.ts';
 import { Feed } from './feed.ts';
-import type { File, Participant } from './file.ts';
+import type { GroupCommitter, Participant } from './group-commit.ts';
 import { finish, putBack } from './line.ts';
-import { findDeadWorkers, Presence, removeWorker } from './presence.ts';
 import { register } from './queues.ts';
-import { canShrink, shrink } from './shrink.ts';
+import { canVacuum, vacuum } from './vacuum.ts';
 import { Watcher } from './watcher.ts';
+import { findDeadWorkers, removeWorker, WorkerRegistration } from './worker-registration.ts';
 
 const SWEEP_EVERY = 1000;
 
@@ -20,9 +20,9 @@ const RELOCK_WAIT_MS = 300;
 
 /** One worker's stay in the file: its presence, a feed for each of its queues, and the upkeep that workers share. */
 export class Stay implements Participant {
-  readonly #file: File;
+  readonly #file: GroupCommitter;
   readonly #feeds: readonly Feed[];
-  readonly #due: Alarm;
+  readonly #due: DeadlineTimer;
   #claims: Claims | undefined;
   #watcher: Watcher | undefined;
   #sweeper: NodeJS.Timeout | undefined;
@@ -30,10 +30,10 @@ export class Stay implements Participant {
   #idle = false;
   #ending: Promise<void> | undefined;
 
-  constructor(file: File, consumers: readonly Consumer[]) {
+  constructor(file: GroupCommitter, consumers: readonly Consumer[]) {
     this.#file = file;
     this.#feeds = consumers.map((consumer) => new Feed(consumer));
-    this.#due = new Alarm(systemClock, file.schedule);
+    this.#due = new DeadlineTimer(systemClock, file.schedule);
   }
 
   async begin(): Promise<Subscription[]> {
@@ -43,7 +43,7 @@ export class Stay implements Participant {
         for (const id of findDeadWorkers(sql)) removeWorker(sql, id, true);
         // This write runs again if its first transaction is rolled back.
         this.#claims?.presence.end();
-        this.#claims = new Claims(this.#file, new Presence(sql));
+        this.#claims = new Claims(this.#file, new WorkerRegistration(sql));
         for (const feed of this.#feeds) feed.hasWork(sql, this.#claims.presence.id, Date.now());
       });
     } catch (error) {
@@ -66,7 +66,7 @@ export class Stay implements Participant {
   }
 
   backendClosing(): Promise<void> {
-    if (!this.#ending) for (const { consumer } of this.#feeds) cutOff(consumer);
+    if (!this.#ending) for (const { consumer } of this.#feeds) notifyClosed(consumer);
     return this.end();
   }
 
@@ -84,7 +84,7 @@ export class Stay implements Participant {
     const now = Date.now();
     if (this.#feeds.some((feed) => feed.hasWork(sql, presence.id, now))) return true;
     this.deliver();
-    for (const { wakeAt } of this.#feeds) if (wakeAt > now) this.#due.by(wakeAt);
+    for (const { wakeAt } of this.#feeds) if (wakeAt > now) this.#due.fireBy(wakeAt);
     return false;
   }
 
@@ -95,7 +95,7 @@ export class Stay implements Participant {
       claims.valid = false;
       if (this.#ending) return;
       claims.presence.end();
-      claims = new Claims(this.#file, new Presence(sql));
+      claims = new Claims(this.#file, new WorkerRegistration(sql));
       for (const { consumer } of this.#feeds) consumer.revoke();
       this.#report(
         new Error('This worker was taken for dead, as its files were copied or removed. Its running jobs run again'),
@@ -153,7 +153,7 @@ export class Stay implements Participant {
   async #sweep(): Promise<void> {
     const idle = this.#idle;
     this.#idle = true;
-    if (await this.#file.read(isClockSetBack)) await this.#file.write(ignore);
+    if (await this.#file.read(isClockSetBack)) await this.#file.write(noop);
     if ((await this.#file.read(findDeadWorkers))?.length) {
       await sleep(RELOCK_WAIT_MS, undefined, { ref: false });
       if (this.#ending) return;
@@ -162,7 +162,7 @@ export class Stay implements Participant {
         this.#file.changed(undefined);
       });
     }
-    if (idle && (await this.#file.read(canShrink))) await this.#file.write(shrink);
+    if (idle && (await this.#file.read(canVacuum))) await this.#file.write(vacuum);
   }
 
   async #leave(): Promise<void> {
@@ -180,7 +180,7 @@ export class Stay implements Participant {
       this.#file.participants.delete(this);
       this.#due.clear();
     }
-    await this.#file.write(shrink).catch(ignore);
+    await this.#file.write(vacuum).catch(noop);
   }
 
   #report(error: Error): void {

@@ -1,5 +1,4 @@
 import {
-  type Answer,
   type Backend,
   type Capabilities,
   type Consumer,
@@ -8,10 +7,11 @@ import {
   type DeadEntry,
   type Outgoing,
   type QueueSpec,
+  type Reply,
   type Subscription,
   unsupported,
 } from '../../contract/index.ts';
-import { ignore } from '../../support/async.ts';
+import { noop } from '../../util/async.ts';
 import { DefaultStore } from './default-store.ts';
 import { CORRELATION_ID, ONE_WAY } from './frames.ts';
 import { Outbox } from './outbox.ts';
@@ -55,12 +55,13 @@ export class ZmqBackend implements Backend {
 
   /** A wildcard is given as loopback, which is where this machine reaches it. */
   get address(): string {
-    const { address } = this.#receiver?.port ?? this.#sending?.sender.port ?? { address: this.#settings.endpoint };
+    const { address } = this.#receiver?.endpoint ??
+      this.#sending?.sender.endpoint ?? { address: this.#settings.endpoint };
     return address.replace(/\/\/(\*|0\.0\.0\.0):/, '//127.0.0.1:');
   }
 
   get connected(): boolean {
-    return (this.#receiver?.port ?? this.#sending?.sender.port)?.connected ?? true;
+    return (this.#receiver?.endpoint ?? this.#sending?.sender.endpoint)?.connected ?? true;
   }
 
   async open(): Promise<string> {
@@ -91,7 +92,7 @@ export class ZmqBackend implements Backend {
     }
   }
 
-  async request(queue: QueueSpec, packet: Outgoing, timeout: number, signal?: AbortSignal): Promise<Answer> {
+  async request(queue: QueueSpec, packet: Outgoing, timeout: number, signal?: AbortSignal): Promise<Reply> {
     if (this.#receiver)
       throw unsupported(this, 'send a request from the end that answers. Give the requester a zmqRpc of its own');
     const { requests } = this.#sender();
@@ -107,7 +108,7 @@ export class ZmqBackend implements Backend {
     if (this.#receiver?.closed === false)
       throw unsupported(this, 'feed two workers from one socket. Give one worker all the handlers');
     // After a restart it takes the same port again, which matters if that was chosen by the system.
-    const endpoint = this.#receiver?.port.address ?? this.#settings.endpoint;
+    const endpoint = this.#receiver?.endpoint.address ?? this.#settings.endpoint;
     this.#receiver = new Receiver({ ...this.#settings, endpoint }, consumers, this.store);
     return this.#receiver.start();
   }
@@ -118,7 +119,7 @@ export class ZmqBackend implements Backend {
 
   close(): Promise<void> {
     this.#closing ??= (async () => {
-      await this.#receiver?.backendClosing().catch(ignore);
+      await this.#receiver?.backendClosing().catch(noop);
       await this.#sending?.sender.close();
       this.#sending?.requests?.close();
       await this.#sending?.outbox.close();
@@ -174,7 +175,7 @@ export class ZmqBackend implements Backend {
     const outbox = new Outbox(this.#settings.endpoint, this.store, sender);
     this.#sending = { sender, outbox, requests: this.#settings.pattern === 'rpc' ? new Requests(sender) : undefined };
     sender.opened.then(
-      () => outbox.resume().catch(ignore),
+      () => outbox.resume().catch(noop),
       () => {
         // The next call tries to bind again.
         this.#sending?.requests?.close();

@@ -1,6 +1,6 @@
 // RustStream's frames: name, headers and payload.
 import { type Body, type Headers, NO_HEADERS, textOf } from '../../contract/index.ts';
-import { HoldfastError, reasonOf, show } from '../../support/errors.ts';
+import { errorMessage, HoldfastError, inspectShort } from '../../util/errors.ts';
 
 export const CORRELATION_ID = 'correlation-id';
 
@@ -31,7 +31,7 @@ export function writeHeaderFrame(headers: Headers): string {
     if (/[:\r\n]/.test(name) || /[\r\n]/.test(value) || name !== name.trim() || value !== value.trim()) {
       throw new HoldfastError(
         'invalid-option',
-        `The header ${show(name)} has a line break, a colon or outer space, which ZeroMQ cannot carry`,
+        `The header ${inspectShort(name)} has a line break, a colon or outer space, which ZeroMQ cannot carry`,
       );
     }
     frame += `${frame ? '\n' : ''}${name}: ${value}`;
@@ -67,6 +67,6 @@ export function readFrames(frames: readonly Buffer[]): Received {
         .map(({ length }) => length)
         .join(','),
     };
-    return { name: '', headers, body: Buffer.concat(frames), malformed: `malformed message: ${reasonOf(error)}` };
+    return { name: '', headers, body: Buffer.concat(frames), malformed: `malformed message: ${errorMessage(error)}` };
   }
 }

@@ -1,6 +1,6 @@
 import type { Backend } from '../../contract/index.ts';
 import { ZmqBackend } from './backend.ts';
-import { readSettings, type ZmqOptions } from './settings.ts';
+import { parseSettings, type ZmqOptions } from './settings.ts';
 
 export type { BindOptions, ConnectOptions, ZmqOptions } from './settings.ts';
 
@@ -15,15 +15,15 @@ export interface Zmq extends Backend {
 
 /** PUSH to PULL: each message goes to one worker. */
 export function zmqQueue(options: ZmqOptions): Zmq {
-  return new ZmqBackend(readSettings('zmqQueue', 'queue', options));
+  return new ZmqBackend(parseSettings('zmqQueue', 'queue', options));
 }
 
 /** PUB to SUB: each message goes to every subscription whose name is a prefix of its own. */
 export function zmqFanout(options: ZmqOptions): Zmq {
-  return new ZmqBackend(readSettings('zmqFanout', 'fanout', options));
+  return new ZmqBackend(parseSettings('zmqFanout', 'fanout', options));
 }
 
 /** DEALER to ROUTER: `producer.request` gets the handler's reply. */
 export function zmqRpc(options: ZmqOptions): Zmq {
-  return new ZmqBackend(readSettings('zmqRpc', 'rpc', options));
+  return new ZmqBackend(parseSettings('zmqRpc', 'rpc', options));
 }

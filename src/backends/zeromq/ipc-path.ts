@@ -1,14 +1,14 @@
 import { once } from 'node:events';
 import { lstatSync } from 'node:fs';
 import { connect } from 'node:net';
-import { oneAtATime } from '../../support/async.ts';
-import { codeOf, reasonOf } from '../../support/errors.ts';
-import { clearInterval, setInterval } from '../../support/timers.ts';
+import { createMutex } from '../../util/async.ts';
+import { codeOf, errorMessage } from '../../util/errors.ts';
+import { clearInterval, setInterval } from '../../util/timers.ts';
 
 const CHECK_EVERY_MS = 1000;
 
 /** Checking a path and binding it are two steps, so the sockets of one process take turns. */
-const inTurn = oneAtATime();
+const runExclusive = createMutex();
 
 /** A bound `ipc://` path. Its file is all that leads peers to the socket, and anyone can remove or replace it. */
 export class IpcPath {
@@ -28,7 +28,7 @@ export class IpcPath {
   }
 
   bind(): Promise<void> {
-    return inTurn(async () => {
+    return runExclusive(async () => {
       await checkPathIsFree(this.#path);
       await this.#bind();
       this.#inode = inodeOf(this.#path);
@@ -49,7 +49,7 @@ export class IpcPath {
       this.reachable = true;
     } catch (error) {
       this.reachable = false;
-      result = `No new peer can reach this socket: ${reasonOf(error)}`;
+      result = `No new peer can reach this socket: ${errorMessage(error)}`;
     }
     if (!this.#closed) this.#report(new Error(`${this.#path} was removed or replaced. ${result}`));
   }

@@ -7,8 +7,8 @@ import {
   type Subscription,
   without,
 } from '../../contract/index.ts';
-import { Errands, ignore } from '../../support/async.ts';
-import { sleep } from '../../support/timers.ts';
+import { noop, PendingTasks } from '../../util/async.ts';
+import { sleep } from '../../util/timers.ts';
 import type { Sender } from './sender.ts';
 
 const TO = 'x-holdfast-to';
@@ -22,7 +22,7 @@ export class Outbox implements Consumer {
   readonly fixedWindow = 100;
   readonly #store: Backend;
   readonly #sender: Sender;
-  readonly #sending = new Errands();
+  readonly #sending = new PendingTasks();
   #closed = false;
   #subscription: Promise<Subscription | undefined> | undefined;
 
@@ -82,7 +82,7 @@ export class Outbox implements Consumer {
   async close(): Promise<void> {
     this.#closed = true;
     await this.#sending.ended();
-    await (await this.#subscription?.catch(ignore))?.close();
+    await (await this.#subscription?.catch(noop))?.close();
   }
 
   #subscribe(): Promise<unknown> {

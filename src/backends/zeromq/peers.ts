@@ -1,10 +1,10 @@
 import type { Socket } from 'zeromq';
-import { HoldfastError } from '../../support/errors.ts';
-import { clearTimeout, setTimeout } from '../../support/timers.ts';
+import { HoldfastError } from '../../util/errors.ts';
+import { clearTimeout, setTimeout } from '../../util/timers.ts';
 import type { Settings } from './settings.ts';
 
 /** When libzmq means to connect again, it says so at once. After this many milliseconds it has given up. */
-const GIVEN_UP_AFTER = 500;
+const GIVEN_UP_AFTER_MS = 500;
 
 /**
  * Counts a socket's peers, and keeps a connecting socket trying.
@@ -50,7 +50,7 @@ export class Peers {
 
   #reconnectLater(cause: string): void {
     clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => this.#reconnect(cause), GIVEN_UP_AFTER).unref();
+    this.#timer = setTimeout(() => this.#reconnect(cause), GIVEN_UP_AFTER_MS).unref();
   }
 
   #reconnect(cause: string): void {

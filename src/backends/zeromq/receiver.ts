@@ -2,27 +2,27 @@ import { randomUUID } from 'node:crypto';
 import { performance } from 'node:perf_hooks';
 import { Pull, Router, Subscriber as Sub } from 'zeromq';
 import {
-  type Answer,
   type Backend,
   type Body,
   type Consumer,
-  cutOff,
   type Delivery,
   type Headers,
+  notifyClosed,
+  type Reply,
   type Subscription,
 } from '../../contract/index.ts';
-import { ignore, type Pending, pending } from '../../support/async.ts';
-import { label } from '../../support/options.ts';
-import { cut, printable } from '../../support/text.ts';
-import { sleep } from '../../support/timers.ts';
+import { noop, type Resolvers, withResolvers } from '../../util/async.ts';
+import { identifier } from '../../util/options.ts';
+import { escapeControls, truncate } from '../../util/text.ts';
+import { sleep } from '../../util/timers.ts';
+import { Endpoint } from './endpoint.ts';
 import { CORRELATION_ID, ERROR, ONE_WAY, readFrames, TAKES_ERRORS } from './frames.ts';
-import { Port } from './port.ts';
+import { QueueInbox, SocketDelivery } from './queue-inbox.ts';
 import type { Settings } from './settings.ts';
-import { SocketDelivery, Subscriber } from './subscriber.ts';
 
 /** At a stop the socket is read until it has been silent for this long, but a busy sender is not waited for. */
-const SILENCE = 30;
-const LONGEST_DRAIN = 3000;
+const IDLE_AFTER_MS = 30;
+const LONGEST_DRAIN_MS = 3000;
 const MAX_UNSAVED = 5000;
 
 /** A ROUTER drops answers beyond this for a peer that does not read them. It never waits, so sends need not take turns. */
@@ -30,13 +30,13 @@ const MAX_UNREAD_ANSWERS = 100_000;
 
 /** The receiving socket. It is read only while the consumer has room, and that is what holds the sender back. */
 export class Receiver {
-  readonly port: Port<Pull | Sub | Router>;
+  readonly endpoint: Endpoint<Pull | Sub | Router>;
   readonly #settings: Settings;
-  readonly #subscribers: readonly Subscriber[];
-  readonly #byName: ReadonlyMap<string, readonly Subscriber[]>;
+  readonly #subscribers: readonly QueueInbox[];
+  readonly #byName: ReadonlyMap<string, readonly QueueInbox[]>;
   readonly #store: Backend;
 
-  #room: Pending<void> | undefined;
+  #room: Resolvers<void> | undefined;
   #reading: Promise<void> | undefined;
   #received = 0;
   #closing: Promise<void> | undefined;
@@ -46,10 +46,10 @@ export class Receiver {
     const Kind = { queue: Pull, fanout: Sub, rpc: Router }[pattern];
     const answers = pattern === 'rpc' && { sendHighWaterMark: MAX_UNREAD_ANSWERS, sendTimeout: 0, linger: sendTimeout };
     const options = { receiveHighWaterMark: highWaterMark, linger: 0, ...answers };
-    this.port = new Port<Pull | Sub | Router>(Kind, settings, options, (error) => consumers[0]?.report(error));
+    this.endpoint = new Endpoint<Pull | Sub | Router>(Kind, settings, options, (error) => consumers[0]?.report(error));
     this.#settings = settings;
     this.#store = store;
-    this.#subscribers = consumers.map((consumer) => new Subscriber(consumer, store, this.#wake));
+    this.#subscribers = consumers.map((consumer) => new QueueInbox(consumer, store, this.#wake));
     this.#byName = new Map(this.#subscribers.map((subscriber) => [subscriber.consumer.queue.name, [subscriber]]));
   }
 
@@ -58,12 +58,12 @@ export class Receiver {
   }
 
   async start(): Promise<Subscription[]> {
-    const { socket } = this.port;
+    const { socket } = this.endpoint;
     try {
       const stored = await this.#store.consume(this.#subscribers.map((subscriber) => subscriber.storeConsumer));
       for (const [index, subscriber] of this.#subscribers.entries()) subscriber.attach(stored[index] as Subscription);
       if (socket instanceof Sub) socket.subscribe(...this.#byName.keys());
-      await this.port.open();
+      await this.endpoint.open();
     } catch (error) {
       await this.close();
       throw error;
@@ -74,7 +74,7 @@ export class Receiver {
   }
 
   /** Who gets a message of this name. On fan-out it is everyone whose name is a prefix of it. */
-  match(name: string): readonly Subscriber[] {
+  match(name: string): readonly QueueInbox[] {
     if (this.#settings.pattern === 'fanout')
       return this.#subscribers.filter(({ consumer }) => name.startsWith(consumer.queue.name));
     return this.#subscribers.length === 1 ? this.#subscribers : (this.#byName.get(name) ?? []);
@@ -86,32 +86,32 @@ export class Receiver {
   }
 
   backendClosing(): Promise<void> {
-    if (!this.#closing) for (const { consumer } of this.#subscribers) cutOff(consumer);
+    if (!this.#closing) for (const { consumer } of this.#subscribers) notifyClosed(consumer);
     return this.close();
   }
 
   async #drainAndClose(): Promise<void> {
     if (this.#reading) {
       this.#wake();
-      if (!(await this.#silence()) && (await this.port.stopListening())) await this.#silence();
+      if (!(await this.#waitUntilIdle()) && (await this.endpoint.stopListening())) await this.#waitUntilIdle();
     }
-    this.port.close();
+    this.endpoint.close();
     await this.#reading;
     await Promise.all(this.#subscribers.map((subscriber) => subscriber.close()));
   }
 
   /** Resolves with whether the socket fell silent in time. */
-  async #silence(): Promise<boolean> {
-    for (const since = performance.now(); performance.now() - since < LONGEST_DRAIN; ) {
+  async #waitUntilIdle(): Promise<boolean> {
+    for (const since = performance.now(); performance.now() - since < LONGEST_DRAIN_MS; ) {
       const before = this.#received;
-      await sleep(SILENCE);
-      if (this.#received === before && !this.port.socket.readable) return true;
+      await sleep(IDLE_AFTER_MS);
+      if (this.#received === before && !this.endpoint.socket.readable) return true;
     }
     return false;
   }
 
   async #read(): Promise<void> {
-    const { socket } = this.port;
+    const { socket } = this.endpoint;
     const { pattern } = this.#settings;
     while (!socket.closed) {
       let frames: Buffer[];
@@ -132,17 +132,17 @@ export class Receiver {
       let fault: Delivery['fault'] = malformed === undefined ? undefined : { cause: 'decode', reason: malformed };
       if (subscribers.length === 0) {
         subscribers = this.#subscribers.slice(0, 1);
-        fault ??= { cause: 'no-handler', reason: `this worker has no handler for ${cut(name, 255)}` };
+        fault ??= { cause: 'no-handler', reason: `this worker has no handler for ${truncate(name, 255)}` };
       }
       const answer = peer && this.#answerer(peer, headers);
       for (const subscriber of subscribers) {
         while (!subscriber.hasRoom && !this.#closing) {
-          this.#room = pending();
+          this.#room = withResolvers();
           await this.#room.promise;
         }
         const own = subscriber.consumer.queue.name;
         const now = Date.now();
-        const known = name === own || label.read(name, '') === undefined ? own : name;
+        const known = name === own || identifier.read(name, '') === undefined ? own : name;
         const packet = { id: randomUUID(), name: known, body, headers, priority: 0, enqueuedAt: now, dueAt: now };
         const delivery = new SocketDelivery(subscriber, packet, fault, answer);
         // Jobs with keys go through the store, so that those which are handed back there stay ahead of later ones.
@@ -160,17 +160,17 @@ export class Receiver {
   #answerer(peer: Buffer, request: Headers): Delivery['answer'] {
     const id = request[CORRELATION_ID];
     if (id === undefined || ONE_WAY in request) return undefined;
-    return (answer: Answer) => {
+    return (answer: Reply) => {
       const failed = 'error' in answer;
       if (failed && !(TAKES_ERRORS in request)) return;
-      const headers = `${CORRELATION_ID}: ${id}${failed ? `\n${ERROR}: ${printable(answer.error)}` : ''}`;
+      const headers = `${CORRELATION_ID}: ${id}${failed ? `\n${ERROR}: ${escapeControls(answer.error)}` : ''}`;
       const frames: Body[] = [peer, 'reply', headers, failed ? '' : answer.body];
-      void this.#send(frames).catch(ignore);
+      void this.#send(frames).catch(noop);
     };
   }
 
   async #send(frames: Body[]): Promise<void> {
-    await (this.port.socket as Router).send(frames);
+    await (this.endpoint.socket as Router).send(frames);
   }
 
   readonly #wake = (): void => {

@@ -1,34 +1,34 @@
 import { performance } from 'node:perf_hooks';
 import { Dealer, Push, XPublisher } from 'zeromq';
 import { type Body, closedError, isLargerThan, type Outgoing } from '../../contract/index.ts';
-import { ignore, type Pending, pending, within } from '../../support/async.ts';
-import { codeOf, HoldfastError } from '../../support/errors.ts';
-import { Fifo } from '../../support/fifo.ts';
-import { nextTurn, sleep } from '../../support/timers.ts';
+import { noop, type Resolvers, withResolvers, withTimeout } from '../../util/async.ts';
+import { codeOf, HoldfastError } from '../../util/errors.ts';
+import { Fifo } from '../../util/fifo.ts';
+import { nextTurn, sleep } from '../../util/timers.ts';
+import { Endpoint } from './endpoint.ts';
 import { writeHeaderFrame } from './frames.ts';
-import { Port } from './port.ts';
 import type { Settings } from './settings.ts';
 
 /** How long one send waits before the writer looks at deadlines, aborts and peers again. */
-const LOOK_EVERY = 50;
+const CHECK_EVERY_MS = 50;
 
 /** Sends that do not wait never let the event loop turn, so the writer does after this many. */
 const BURST = 500;
 
-interface Call {
+interface SendRequest {
   readonly name: string;
   readonly messages: readonly Body[][];
-  readonly done: Pending<undefined>;
+  readonly done: Resolvers<undefined>;
   readonly signal: { readonly aborted: boolean } | undefined;
   readonly since: number;
 }
 
 /** The sending socket. It allows one pending send, so all calls line up behind one writer. */
 export class Sender {
-  readonly port: Port<Push | XPublisher | Dealer>;
+  readonly endpoint: Endpoint<Push | XPublisher | Dealer>;
   readonly opened: Promise<void>;
   readonly #settings: Settings;
-  readonly #calls = new Fifo<Call>();
+  readonly #requests = new Fifo<SendRequest>();
   /** On fan-out, the prefixes that somebody has subscribed to. */
   readonly #subscribed = new Set<string>();
   #writing: Promise<void> | undefined;
@@ -41,14 +41,14 @@ export class Sender {
     // Without `immediate`, messages would pile up for a peer that may never come, and pass for sent.
     const options = { immediate: true, sendHighWaterMark: highWaterMark, sendTimeout: 0, linger: sendTimeout };
     this.#settings = settings;
-    this.port = new Port<Push | XPublisher | Dealer>(
+    this.endpoint = new Endpoint<Push | XPublisher | Dealer>(
       Kind,
       settings,
       pattern === 'fanout' ? { ...options, noDrop: true } : options,
     );
-    const { socket } = this.port;
-    this.opened = this.port.open();
-    if (socket instanceof XPublisher) this.opened.then(() => this.#trackSubscriptions(socket)).catch(ignore);
+    const { socket } = this.endpoint;
+    this.opened = this.endpoint.open();
+    if (socket instanceof XPublisher) this.opened.then(() => this.#trackSubscriptions(socket)).catch(noop);
   }
 
   /** Throws for what could never be sent. */
@@ -67,44 +67,45 @@ export class Sender {
   }
 
   /** Resolves when the socket has taken every message for a connected peer. */
-  send(name: string, packets: readonly Outgoing[], signal?: Call['signal']): Promise<undefined> {
+  send(name: string, packets: readonly Outgoing[], signal?: SendRequest['signal']): Promise<undefined> {
     const messages = this.frame(name, packets);
-    const call: Call = { name, messages, done: pending(), signal, since: performance.now() };
-    this.#calls.push(call);
+    const request: SendRequest = { name, messages, done: withResolvers(), signal, since: performance.now() };
+    this.#requests.push(request);
     this.#writing ??= this.#write();
-    return call.done.promise;
+    return request.done.promise;
   }
 
   /** Gives waiting calls until `sendTimeout`, if there is a peer to take them. */
   async close(): Promise<void> {
-    if (this.#writing && this.port.peers.count > 0) await within(this.#settings.sendTimeout, this.#writing, ignore);
-    this.port.close();
+    if (this.#writing && this.endpoint.peers.count > 0)
+      await withTimeout(this.#settings.sendTimeout, this.#writing, noop);
+    this.endpoint.close();
     await this.#writing;
   }
 
   async #write(): Promise<void> {
     await this.opened.catch((error) => {
-      for (const { done } of this.#calls.drain()) done.reject(error);
+      for (const { done } of this.#requests.drain()) done.reject(error);
     });
-    for (let call = this.#calls.shift(); call; call = this.#calls.shift()) {
+    for (let request = this.#requests.shift(); request; request = this.#requests.shift()) {
       try {
-        for (const message of call.messages) {
-          if (call.signal?.aborted) break;
+        for (const message of request.messages) {
+          if (request.signal?.aborted) break;
           // With no timeout, zeromq does not first ask the socket for room, which takes two system calls.
-          if (!(await this.#trySend(call, message))) await this.#sendWhenTaken(call, message);
+          if (!(await this.#trySend(request, message))) await this.#sendWhenTaken(request, message);
           if (++this.#sent % BURST === 0) await nextTurn();
         }
-        call.done.resolve(undefined);
+        request.done.resolve(undefined);
       } catch (error) {
-        call.done.reject(error);
+        request.done.reject(error);
       }
     }
     this.#writing = undefined;
   }
 
-  async #trySend({ name }: Call, message: Body[]): Promise<boolean> {
-    const { socket } = this.port;
-    if (!this.#hasAudience(name)) return false;
+  async #trySend({ name }: SendRequest, message: Body[]): Promise<boolean> {
+    const { socket } = this.endpoint;
+    if (!this.#hasSubscriber(name)) return false;
     try {
       await socket.send(message);
       return true;
@@ -115,12 +116,12 @@ export class Sender {
     }
   }
 
-  async #sendWhenTaken(call: Call, message: Body[]): Promise<void> {
-    const { socket } = this.port;
+  async #sendWhenTaken(request: SendRequest, message: Body[]): Promise<void> {
+    const { socket } = this.endpoint;
     try {
-      if (!socket.closed) socket.sendTimeout = LOOK_EVERY;
-      while (!call.signal?.aborted && !(await this.#trySend(call, message))) {
-        this.#checkPatience(call, this.#hasAudience(call.name) && this.port.peers.count > 0);
+      if (!socket.closed) socket.sendTimeout = CHECK_EVERY_MS;
+      while (!request.signal?.aborted && !(await this.#trySend(request, message))) {
+        this.#throwIfTimedOut(request, this.#hasSubscriber(request.name) && this.endpoint.peers.count > 0);
         // A full publisher refuses at once, and does not wait like the others.
         await sleep(1);
       }
@@ -130,19 +131,19 @@ export class Sender {
   }
 
   /** A slow peer may hold a call back for any time. Only having none is an error. */
-  #checkPatience({ name, since }: Call, hasPeer: boolean): void {
+  #throwIfTimedOut({ name, since }: SendRequest, hasPeer: boolean): void {
     const { sendTimeout, pattern } = this.#settings;
-    if (this.port.socket.closed) throw closedError('zeromq');
+    if (this.endpoint.socket.closed) throw closedError('zeromq');
     if (hasPeer) this.#lastHadPeer = performance.now();
     if (performance.now() - Math.max(since, this.#lastHadPeer) < sendTimeout) return;
     const nobody = pattern === 'fanout' ? `No peer subscribed to ${name}` : 'No peer connected';
-    const message = `${nobody} at ${this.port.address} within ${sendTimeout} ms (sendTimeout)`;
-    const { problem } = this.port.peers;
+    const message = `${nobody} at ${this.endpoint.address} within ${sendTimeout} ms (sendTimeout)`;
+    const { problem } = this.endpoint.peers;
     throw new HoldfastError('unavailable', problem ? `${message}. ${problem.message}` : message);
   }
 
   /** A publisher drops what nobody has subscribed to, and calls that a success. */
-  #hasAudience(name: string): boolean {
+  #hasSubscriber(name: string): boolean {
     if (this.#settings.pattern !== 'fanout' || this.#subscribed.has(name)) return true;
     for (const prefix of this.#subscribed) if (name.startsWith(prefix)) return true;
     return false;

@@ -1,7 +1,7 @@
 import { type Backend, backendRule } from '../../contract/index.ts';
-import { HoldfastError } from '../../support/errors.ts';
-import * as opt from '../../support/options.ts';
-import { UNEXPANDED_VARIABLE } from '../../support/text.ts';
+import { HoldfastError } from '../../util/errors.ts';
+import * as opt from '../../util/options.ts';
+import { UNEXPANDED_VARIABLE } from '../../util/text.ts';
 
 export type Pattern = 'queue' | 'fanout' | 'rpc';
 
@@ -77,7 +77,7 @@ const keyRule = {
 };
 const common = {
   store: backendRule,
-  sendTimeout: opt.period,
+  sendTimeout: opt.positiveDuration,
   highWaterMark: opt.integer(1, 2 ** 31 - 1),
   maxFrameBytes: opt.integer(1),
 };
@@ -90,11 +90,11 @@ const connectRules = { connect: connectRule, curve: secretly(opt.nested(clientKe
 
 const LOOPBACK = /^(ipc:|tcp:\/\/(127(\.\d+){3}|\[::1\]):[^:]+$)/;
 
-export function readSettings(where: string, pattern: Pattern, options: unknown): Settings {
+export function parseSettings(where: string, pattern: Pattern, options: unknown): Settings {
   const binds = opt.record.read(options, '')?.bind !== undefined;
   const read: opt.Options<typeof bindRules> & opt.Options<typeof connectRules> = binds
-    ? opt.readOptions(where, options, bindRules)
-    : opt.readOptions(where, options, connectRules);
+    ? opt.parseOptions(where, options, bindRules)
+    : opt.parseOptions(where, options, connectRules);
   const {
     store,
     curve,

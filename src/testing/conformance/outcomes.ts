@@ -1,20 +1,20 @@
 import assert from 'node:assert/strict';
 import { type Context, type DeadLetter, defineJob, FatalError, handle } from '../../index.ts';
-import { sleep } from '../../support/timers.ts';
-import { type Case, upTo } from './scene.ts';
+import { sleep } from '../../util/timers.ts';
+import { type Case, upTo } from './fixture.ts';
 
 export const outcomeCases: Case[] = [
   {
     name: 'a job runs once with its payload and context, and leaves nothing behind',
-    async run(scene) {
-      const job = scene.job<{ text: string }>();
+    async run(fixture) {
+      const job = fixture.job<{ text: string }>();
       const seen: [unknown, Context][] = [];
-      await scene.work(handle(job, (payload, ctx) => seen.push([payload, ctx])));
+      await fixture.work(handle(job, (payload, ctx) => seen.push([payload, ctx])));
       const before = Date.now();
       const options = { headers: { 'X-Tenant': 'äcme' }, correlationId: 'order-17', priority: 3 };
-      const id = await scene.producer.enqueue(job, { text: 'héllo 🌍' }, options);
-      await scene.until(() => seen.length, 1);
-      await scene.counts(job, {});
+      const id = await fixture.producer.enqueue(job, { text: 'héllo 🌍' }, options);
+      await fixture.until(() => seen.length, 1);
+      await fixture.counts(job, {});
       const [payload, ctx] = seen[0] as [unknown, Context];
       assert.deepEqual(payload, { text: 'héllo 🌍' });
       const counters = { attempt: 1, maxAttempts: 10, isLastAttempt: false, deferrals: 0, priority: 3 };
@@ -25,12 +25,12 @@ export const outcomeCases: Case[] = [
   },
   {
     name: 'every job of a bulk runs, with no more at once than the concurrency',
-    async run(scene) {
-      const job = scene.job({ concurrency: 5 });
+    async run(fixture) {
+      const job = fixture.job({ concurrency: 5 });
       const ids = new Map<number, string>();
       let running = 0;
       let most = 0;
-      await scene.work(
+      await fixture.work(
         handle(job, async (n, ctx) => {
           most = Math.max(most, ++running);
           await sleep(1);
@@ -38,15 +38,15 @@ export const outcomeCases: Case[] = [
           ids.set(n, ctx.id);
         }),
       );
-      const enqueued = await scene.producer.enqueueMany(job, upTo(300));
-      await scene.until(() => upTo(300).map((n) => ids.get(n)), enqueued);
+      const enqueued = await fixture.producer.enqueueMany(job, upTo(300));
+      await fixture.until(() => upTo(300).map((n) => ids.get(n)), enqueued);
       assert.equal(most, 5);
     },
   },
   {
     name: 'a job that keeps throwing gets maxAttempts deliveries and then is a dead letter',
-    async run(scene) {
-      const job = scene.job({ retry: { maxAttempts: 3, backoff: 20 } });
+    async run(fixture) {
+      const job = fixture.job({ retry: { maxAttempts: 3, backoff: 20 } });
       const attempts: [number, boolean][] = [];
       const hooked: DeadLetter[] = [];
       const fail = (_: number, ctx: Context): never => {
@@ -57,9 +57,9 @@ export const outcomeCases: Case[] = [
         hooked.push(letter);
         throw new Error('the hook is broken');
       };
-      await scene.work(handle(job, fail), { onDeadLetter });
-      const id = await scene.producer.enqueue(job, 7, { headers: { a: 'b' } });
-      const [dead] = await scene.dead(job);
+      await fixture.work(handle(job, fail), { onDeadLetter });
+      const id = await fixture.producer.enqueue(job, 7, { headers: { a: 'b' } });
+      const [dead] = await fixture.dead(job);
       assert.deepEqual(attempts, [
         [1, false],
         [2, false],
@@ -76,8 +76,8 @@ export const outcomeCases: Case[] = [
   },
   {
     name: 'retry, retryAfter and defer each hold a copy, and only a deferral spends no attempt',
-    async run(scene) {
-      const job = scene.job();
+    async run(fixture) {
+      const job = fixture.job();
       const rounds: number[][] = [];
       const times: number[] = [];
       // Nothing is returned: the calls alone must decide.
@@ -86,14 +86,14 @@ export const outcomeCases: Case[] = [
         (ctx: Context) => ctx.retryAfter('150ms'),
         (ctx: Context) => ctx.retry(),
       ];
-      await scene.work(
+      await fixture.work(
         handle(job, (_, ctx) => {
           times.push(Date.now());
           steps[rounds.push([ctx.attempt, ctx.deferrals, ctx.priority]) - 1]?.(ctx);
         }),
       );
-      await scene.producer.enqueue(job, 1, { priority: 2 });
-      await scene.until(
+      await fixture.producer.enqueue(job, 1, { priority: 2 });
+      await fixture.until(
         () => rounds,
         [
           [1, 0, 2],
@@ -104,21 +104,21 @@ export const outcomeCases: Case[] = [
       );
       const [first = 0, second = 0, third = 0] = times;
       assert.ok(second - first >= 150 && third - second >= 150, `came back early: ${times}`);
-      await scene.counts(job, {});
+      await fixture.counts(job, {});
     },
   },
   {
     name: 'fail and FatalError make a dead letter at once, and drop makes none',
-    async run(scene) {
-      const job = scene.job<string>({ concurrency: 1 });
-      await scene.work(
+    async run(fixture) {
+      const job = fixture.job<string>({ concurrency: 1 });
+      await fixture.work(
         handle(job, (how, ctx) => {
           if (how === 'throw') throw new FatalError('thrown');
           return how === 'fail' ? ctx.fail('failed') : ctx.drop('dropped');
         }),
       );
-      await scene.producer.enqueueMany(job, ['drop', 'fail', 'throw']);
-      const dead = await scene.dead(job, 2);
+      await fixture.producer.enqueueMany(job, ['drop', 'fail', 'throw']);
+      const dead = await fixture.dead(job, 2);
       assert.deepEqual(
         dead.map(({ cause, reason, attempt }) => [cause, reason, attempt]),
         [
@@ -130,21 +130,21 @@ export const outcomeCases: Case[] = [
   },
   {
     name: 'a timeout aborts the signal and spends an attempt, and the late result changes nothing',
-    async run(scene) {
-      const job = scene.job({ timeout: 50, retry: { maxAttempts: 2, backoff: 0 } });
-      const gate = scene.gate();
+    async run(fixture) {
+      const job = fixture.job({ timeout: 50, retry: { maxAttempts: 2, backoff: 0 } });
+      const latch = fixture.latch();
       const signals: AbortSignal[] = [];
-      await scene.work(
+      await fixture.work(
         handle(job, async (_, ctx) => {
           signals.push(ctx.signal);
-          await gate.passed;
+          await latch.passed;
           if (ctx.attempt === 1) throw new Error('late');
         }),
       );
-      await scene.producer.enqueue(job, 1);
-      await scene.dead(job);
-      gate.open();
-      const [dead] = await scene.dead(job);
+      await fixture.producer.enqueue(job, 1);
+      await fixture.dead(job);
+      latch.open();
+      const [dead] = await fixture.dead(job);
       assert.match(dead.reason, /timed out after 50 ms/);
       assert.deepEqual(
         signals.map(({ aborted }) => aborted),
@@ -154,45 +154,45 @@ export const outcomeCases: Case[] = [
   },
   {
     name: 'a huge error on every attempt is cut, and its dead letter can be read',
-    async run(scene) {
-      const job = scene.job({ retry: { maxAttempts: 20, backoff: 0 } });
-      await scene.work(handle(job, () => Promise.reject(new Error('ü\n'.repeat(100_000)))));
-      await scene.producer.enqueue(job, 1);
-      const [dead] = await scene.dead(job);
+    async run(fixture) {
+      const job = fixture.job({ retry: { maxAttempts: 20, backoff: 0 } });
+      await fixture.work(handle(job, () => Promise.reject(new Error('ü\n'.repeat(100_000)))));
+      await fixture.producer.enqueue(job, 1);
+      const [dead] = await fixture.dead(job);
       assert.deepEqual([dead.attempt, dead.reason.length], [20, 1000]);
     },
   },
   {
     name: 'an unknown job and a broken body are kept with their bytes, and the next job runs',
-    async run(scene) {
-      const job = scene.job({ concurrency: 1 });
+    async run(fixture) {
+      const job = fixture.job({ concurrency: 1 });
       const ran: number[] = [];
-      await scene.work(handle(job, (n) => ran.push(n)));
+      await fixture.work(handle(job, (n) => ran.push(n)));
       const garbage = Uint8Array.of(0x7b, 0xff, 0x00);
-      await scene.producer.enqueue(defineJob('other', { queue: job.queue }), 'kept');
-      await scene.inject(job, garbage);
-      await scene.producer.enqueue(job, 3);
-      const dead = await scene.dead(job, 2);
+      await fixture.producer.enqueue(defineJob('other', { queue: job.queue }), 'kept');
+      await fixture.inject(job, garbage);
+      await fixture.producer.enqueue(job, 3);
+      const dead = await fixture.dead(job, 2);
       const [broken, unknown] = dead.sort((a, b) => a.cause.localeCompare(b.cause));
       assert.deepEqual([unknown?.cause, unknown?.name, unknown?.payload], ['no-handler', 'other', 'kept']);
       assert.deepEqual([broken.cause, broken.reason, [...broken.body]], ['decode', 'malformed envelope', [...garbage]]);
-      await scene.until(() => ran, [3]);
+      await fixture.until(() => ran, [3]);
     },
   },
   {
     name: 'a job that has waited for longer than messageTtl does not run',
-    async run(scene) {
-      const job = scene.job({ messageTtl: 200, concurrency: 1, prefetch: 1 });
+    async run(fixture) {
+      const job = fixture.job({ messageTtl: 200, concurrency: 1, prefetch: 1 });
       const ran: number[] = [];
-      await scene.work(
+      await fixture.work(
         handle(job, async (n) => {
           ran.push(n);
           if (n === 0) await sleep(500);
         }),
       );
-      await scene.producer.enqueueMany(job, [0, 1]);
-      await scene.producer.enqueue(job, 2, { delay: 700 });
-      await scene.until(() => ran, [0, 2]);
+      await fixture.producer.enqueueMany(job, [0, 1]);
+      await fixture.producer.enqueue(job, 2, { delay: 700 });
+      await fixture.until(() => ran, [0, 2]);
     },
     needs: ['storage'],
   },

@@ -1,9 +1,9 @@
 import type { Backend } from '../../index.ts';
 import { adminCases } from './admin.ts';
+import { type ConformanceTarget, type Feature, Fixture } from './fixture.ts';
 import { flowCases } from './flow.ts';
 import { orderCases } from './order.ts';
 import { outcomeCases } from './outcomes.ts';
-import { type ConformanceTarget, type Feature, Scene } from './scene.ts';
 import { stoppingCases } from './stopping.ts';
 import { wireCases } from './wire.ts';
 
@@ -15,7 +15,7 @@ export interface ConformanceCase {
   run(): Promise<{ skipped?: string }>;
 }
 
-function undetected(backend: Backend): Partial<Record<Feature, string | false>> {
+function detectUnsupported(backend: Backend): Partial<Record<Feature, string | false>> {
   return {
     unique: !backend.capabilities.unique && 'it has no unique keys',
     exclusive: !backend.capabilities.exclusive && 'it has no exclusive consumers',
@@ -30,15 +30,15 @@ export function conformanceSuite(target: ConformanceTarget): ConformanceCase[] {
   return cases.map(({ name, needs = [], run }) => ({
     name,
     async run() {
-      const scene = new Scene(target, await target.open());
+      const fixture = new Fixture(target, await target.open());
       try {
-        const lacks = { ...undetected(scene.backend), ...target.lacks };
+        const lacks = { ...detectUnsupported(fixture.backend), ...target.lacks };
         const skipped = needs.map((feature) => lacks[feature]).find(Boolean);
         if (skipped) return { skipped };
-        await run(scene);
+        await run(fixture);
         return {};
       } finally {
-        await scene.close();
+        await fixture.close();
       }
     },
   }));
