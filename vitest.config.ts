@@ -2,7 +2,7 @@ import { defineConfig } from 'vitest/config';
 import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
 /** These files take longest, though they are short. If they started last, the run would wait for them alone. */
-const SLOW = /chaos|conformance|cluster|own-broker|policies/;
+const SLOW = /chaos|conformance|cluster|own-broker|policies|timeout|commands/;
 
 class SlowFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {

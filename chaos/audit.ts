@@ -59,7 +59,7 @@ export interface Evidence {
   faults: readonly Fault[];
   /** From this time on there were no faults and no backlog. */
   calmFrom: number;
-  /** Whether a job is owed only once a copy of it was stored. */
+  /** Whether a job must be delivered only once a copy of it has been stored. */
   onlyCopies: boolean;
 }
 

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Backend, Consumer, Delivery } from 'holdfast';
+import type { Backend, Settlement } from 'holdfast';
 import { memory } from 'holdfast/memory';
 import { rabbitmq } from 'holdfast/rabbitmq';
 import { sqlite } from 'holdfast/sqlite';
@@ -17,20 +17,17 @@ export function openBackend({ backend, role, address, store }: ProcessConfig): B
 
 /** Breaks "store the copy, then let go" by doing the two the other way round, to show that the ledger notices. */
 export function sabotage(backend: Backend): void {
-  const consume = backend.consume.bind(backend);
-  const backwards = (consumer: Consumer, delivery: Delivery): Delivery =>
-    Object.assign(delivery, {
-      async replace(successor: Parameters<Delivery['replace']>[0]) {
-        delivery.finish();
-        await sleep(100);
-        await backend.publish(consumer.queue, [successor]);
-      },
-    });
-  backend.consume = (consumers) => {
-    for (const consumer of consumers) {
-      const deliver = consumer.deliver.bind(consumer);
-      consumer.deliver = (deliveries) => deliver(deliveries.map((delivery) => backwards(consumer, delivery)));
-    }
-    return consume(consumers);
+  const subscribe = backend.subscribe.bind(backend);
+  backend.subscribe = async (consumer) => {
+    const subscription = await subscribe(consumer);
+    const settle = subscription.settle.bind(subscription);
+    const backwards = (settlement: Settlement): Settlement => {
+      const { delivery, transition } = settlement;
+      if (!('job' in transition)) return settlement;
+      for (const { queue } of consumer.queues) void sleep(100).then(() => backend.enqueue(queue, [transition.job]));
+      return { delivery, transition: { to: 'forwarded' } };
+    };
+    subscription.settle = (batch) => settle(batch.map(backwards));
+    return subscription;
   };
 }

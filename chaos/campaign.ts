@@ -44,7 +44,7 @@ async function fillDisk(dir: string, millis: number): Promise<void> {
   rmSync(path);
 }
 
-/** Waits until the queue has been empty at several looks in a row, since a lost connection takes time to show. */
+/** Waits until the queue has been empty at several checks in a row, since a lost connection takes time to show. */
 async function drained(admin: Admin, deadline: number): Promise<void> {
   for (let checks = 0; checks < 6; await sleep(400)) {
     if (Date.now() > deadline) throw new Error(`The queue did not drain: ${JSON.stringify(await admin.counts(QUEUE))}`);
@@ -113,7 +113,8 @@ export async function campaign({
     for (let n = 0; n < producers; n++) supervisor.start(producer);
     for (let n = 0; n < 2; n++) supervisor.start({ ...orders, role: 'worker', address: addressAt(proxy.port) });
 
-    // Dealt like cards, so that even a short campaign has every kind. The sabotage shows only when a worker is killed.
+    // No kind of fault is repeated before all have had their turn, so even a short campaign has every kind.
+    // The sabotage shows only when a worker is killed.
     const faults: Fault[] = [];
     const deck = new Set<string>();
     while (supervisor.accepted === 0 && Date.now() < deadline) await sleep(100);

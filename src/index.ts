@@ -1,7 +1,7 @@
 export { createAdmin } from './admin/admin.ts';
-export type { Admin, DeadFilter, DeadGroup } from './admin/types.ts';
-export type * from './contract/backend.ts';
-export type { Body, Headers, Outgoing, Packet } from './contract/packet.ts';
+export type * from './admin/types.ts';
+export type * from './backends/backend.ts';
+export type * from './backends/features.ts';
 export { type Codec, raw } from './definitions/codec.ts';
 export {
   type Definition,
@@ -9,13 +9,15 @@ export {
   defineMessage,
   type Job,
   type JobOptions,
+  type JobWithResult,
   type Message,
   type MessageOptions,
   type QueueRef,
   type Request,
 } from './definitions/definition.ts';
+export type { Counters, Envelope, Headers, JobRecord, NewJob, UniqueKey } from './definitions/job-record.ts';
 export type { Limits } from './definitions/limits.ts';
-export { defineQueues, type Queue, type QueueOptions } from './definitions/queue.ts';
+export { defineQueues, type Queue, type QueueOptions, type QueueSpec } from './definitions/queue.ts';
 export type { ExponentialBackoff, RetryOptions } from './definitions/retry.ts';
 export { type Schedule, type ScheduleInfo, type ScheduleOptions, schedule } from './definitions/schedule.ts';
 export { type Schema, unchecked } from './definitions/schema.ts';
@@ -26,6 +28,7 @@ export { RETRY_COUNT_HEADER } from './formats/message.ts';
 export type { EnqueueManyOptions, EnqueueOptions, SendOptions } from './producer/options.ts';
 export { createProducer } from './producer/producer.ts';
 export type * from './producer/types.ts';
+export type { Body } from './util/body.ts';
 export type { Clock } from './util/clock.ts';
 export { type ErrorCode, FatalError, HoldfastError } from './util/errors.ts';
 export type { Duration } from './util/options.ts';

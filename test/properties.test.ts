@@ -10,6 +10,7 @@ import { BinaryDelayQueues } from '../src/backends/rabbitmq/binary-delay-queues.
 import { readFrames, writeHeaderFrame } from '../src/backends/zeromq/frames.ts';
 import { linesOf } from '../src/cli/lines.ts';
 import { setMembers } from '../src/formats/json-text.ts';
+import { fromWire } from '../src/formats/wire.ts';
 import { fixture, jobOn } from './support/fixture.ts';
 import { harness } from './support/harness.ts';
 import { scratchFile } from './support/scratch.ts';
@@ -43,7 +44,9 @@ test('any sequence of operations gives the same results on memory and on SQLite'
     const job = jobOn({ concurrency: 1, prefetch: 1, retry: { maxAttempts: 2, backoff: 0 } });
     const ids = [];
     const log = [];
-    const handler = handle(job, ({ n, fate }, ctx) => {
+    const handler = handle(job, async ({ n, fate }, ctx) => {
+      // SQLite serves the jobs that become ready in one millisecond in the order of their enqueue.
+      await sleep(2);
       log.push([n, ctx.attempt, ctx.deferrals, ctx.priority]);
       if (fate === 'defer' || fate === 'hold') return ctx.deferrals === 0 && ctx.defer(fate === 'hold' ? '1h' : 0);
       return fate !== 'done' && ctx[fate]('as planned');
@@ -77,22 +80,22 @@ test('any sequence of operations gives the same results on memory and on SQLite'
 });
 
 describe('any bytes give a delivery or a dead letter', () => {
-  async function everyOneEnds(definition, packets) {
+  async function everyOneEnds(definition, messages) {
     const t = harness(handle(definition, (_, ctx) => ctx.retry(), { retry: { maxAttempts: 2, backoff: 0 } }));
     const problems = [];
     t.worker.on('problem', (problem) => problems.push(problem));
     const base = { name: definition.name, headers: {}, priority: 0, enqueuedAt: 1, dueAt: 1 };
-    await t.backend.publish(
+    await t.backend.enqueue(
       definition.queue,
-      packets.map((packet, n) => ({ ...base, id: `${n}`, ...packet })),
+      messages.map((message, n) => fromWire({ ...base, id: `${n}`, ...message }, definition.queue.format)),
     );
     await t.drain();
     expect([t.dead.length, (await t.admin.dead(definition, { limit: Infinity })).length, problems]).toEqual([
-      packets.length,
-      packets.length,
+      messages.length,
+      messages.length,
       [],
     ]);
-    expect(await t.admin.redrive(definition)).toBe(packets.length);
+    expect(await t.admin.redrive(definition)).toBe(messages.length);
     return new Set(t.dead.map(({ cause }) => cause));
   }
 

@@ -36,7 +36,7 @@ export const open: Open = async (workload, { dir, zmqPort }) => {
       worker = createWorker({ backend: receiving, handlers, logger: defaults ? undefined : false });
       await worker.start();
     },
-    countHeld: async () => (await store.counts(`outbox ${endpoint}`)).held,
+    countHeld: async () => (await store.admin.counts(`outbox ${endpoint}`)).held,
     async close() {
       await worker?.stop();
       for (const backend of [sending, receiving, store]) await backend.close();

@@ -1,6 +1,5 @@
-import type { Packet } from '../contract/index.ts';
+import type { JobRecord } from '../definitions/job-record.ts';
 import { DEATH_CAUSES, hasTimeOfDeath, readFailure } from '../formats/dead-letter.ts';
-import { readAny } from '../formats/job-info.ts';
 import * as opt from '../util/options.ts';
 
 export const filterRules = {
@@ -18,19 +17,16 @@ export function withoutNumbers(reason: string): string {
   return reason.replace(/[\w-]+/g, (word) => (/\d/.test(word) ? '#' : word));
 }
 
-/** The test looks at no body that holdfast wrote, so that a large dead set is searched without decoding it. */
-export function matcherFor(filter: opt.Options<typeof filterRules>, now: number): (packet: Packet) => boolean {
+export function matcherFor(filter: opt.Options<typeof filterRules>, now: number): (job: JobRecord) => boolean {
   const { name, cause, reason, diedBy, olderThan = -Infinity, newerThan = Infinity } = filter;
   const ids = filter.ids && new Set(filter.ids);
-  return (packet) => {
-    // Another program may have put the id and the name in the envelope alone.
-    const job = hasTimeOfDeath(packet) ? packet : readAny(packet, undefined).reading;
+  return (job) => {
     if ((ids && !ids.has(job.id)) || (name !== undefined && job.name !== name)) return false;
-    const death = readFailure(packet);
+    const death = readFailure(job);
     if (diedBy && death.diedAt > diedBy) return false;
     const age = now - death.diedAt.getTime();
     // Where only the time of the enqueue is known, the letter may have died a moment ago.
-    if (olderThan > 0 && !hasTimeOfDeath(packet)) return false;
+    if (olderThan > 0 && !hasTimeOfDeath(job)) return false;
     if ((cause !== undefined && death.cause !== cause) || age < olderThan || age > newerThan) return false;
     return reason === undefined || death.reason === reason || withoutNumbers(death.reason) === reason;
   };

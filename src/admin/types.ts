@@ -1,9 +1,9 @@
-import type { Counts } from '../contract/index.ts';
+import type { Attempt, Counts, JobState } from '../backends/features.ts';
 import type { QueueRef } from '../definitions/definition.ts';
 import type { Queue } from '../definitions/queue.ts';
 import type { ScheduleInfo } from '../definitions/schedule.ts';
 import type { DeadLetter, DeathCause } from '../formats/dead-letter.ts';
-import type { HeldJob } from '../formats/job-info.ts';
+import type { HeldJob, JobInfo } from '../formats/job-info.ts';
 import type { Duration } from '../util/options.ts';
 
 /** Chooses dead letters. All that are given must match; with none, every dead letter does. */
@@ -33,11 +33,63 @@ export interface DeadGroup {
   readonly lastDiedAt: Date;
 }
 
+/** The record of a job. */
+export interface JobDetail extends JobInfo {
+  readonly state: JobState;
+  /** When it is due, or was for its last round. */
+  readonly dueAt: Date;
+  /** When it became done, dropped, dead or cancelled. */
+  readonly endedAt: Date | undefined;
+  /** Why it is dropped or dead. */
+  readonly reason: string | undefined;
+  /** The last value of `ctx.progress`. */
+  readonly progress: unknown;
+  /** What the handler returned, if the job has a `result` schema. */
+  readonly result: unknown;
+  /** The last 20 runs that have ended, oldest first. `duration` is in milliseconds. */
+  readonly attempts: readonly (Omit<Attempt, 'startedAt'> & { readonly startedAt: Date })[];
+}
+
+export interface JobFilter {
+  state?: JobState;
+  /** The job's or message's name. */
+  name?: string;
+  /** An id, or text in the payload or in an error. Case makes no difference. */
+  search?: string;
+  /** Default 100. */
+  limit?: number;
+  /** The id of the last job of the previous page. */
+  after?: string;
+}
+
+export interface WorkerInfo {
+  readonly host: string;
+  readonly pid: number;
+  readonly queues: readonly string[];
+  readonly startedAt: Date;
+  /** A worker reports every few seconds, unless its event loop is blocked. */
+  readonly lastSeen: Date;
+  /** The jobs that it has taken. With quick handlers, some of them have yet to start. */
+  readonly running: readonly {
+    readonly id: string;
+    readonly name: string;
+    readonly queue: string;
+    readonly since: Date;
+  }[];
+}
+
 /** Looks at queues and repairs them. The calls that only look create and change nothing. */
 export interface Admin {
   /** The queues that the backend knows. Not on RabbitMQ, which does not tell a client. */
   queues(): Promise<string[]>;
   counts(queue: QueueRef): Promise<Counts>;
+
+  /** The record of a job, or undefined if it is unknown or has been pruned. Brokers refuse this and the next two. */
+  job(id: string): Promise<JobDetail | undefined>;
+  /** One page of a queue's jobs, newest first. With the state `ready` or `held`, the one to run next comes first. */
+  jobs(queue: QueueRef, filter?: JobFilter): Promise<JobDetail[]>;
+  /** The workers that are alive. */
+  workers(): Promise<WorkerInfo[]>;
 
   /** Oldest first, at most `limit` (default 100) after skipping `offset`. */
   dead(queue: QueueRef, options?: DeadFilter & { limit?: number; offset?: number }): Promise<DeadLetter[]>;
@@ -52,7 +104,10 @@ export interface Admin {
   held(queue: QueueRef, options?: { limit?: number }): Promise<HeldJob[]>;
   /** The schedules that workers have run on this queue, soonest first. Not on RabbitMQ. */
   schedules(queue: QueueRef): Promise<ScheduleInfo[]>;
-  /** Removes a job that is ready or held, and tells whether there was one. Not on RabbitMQ. */
+  /**
+   * Ends a job that is ready, held or running, and tells whether there was one. A running handler's signal aborts, and
+   * no retry follows. Not on RabbitMQ.
+   */
   cancel(queue: QueueRef, id: string): Promise<boolean>;
   /** Makes a held job ready, and tells whether there was one. Not on RabbitMQ. */
   runNow(queue: QueueRef, id: string): Promise<boolean>;

@@ -32,11 +32,11 @@ async function findJob(name: string, flags: EnqueueFlags): Promise<{ definition:
       throw new UsageError('With --url, name one queue with --queue. With --app, the payload is also checked');
     const { queue } = defineQueues({ queue: { name: flags.queue[0] } });
     const backend = await openUrl(flags, true);
-    if (!(await backend.hasQueue(queue.name)))
+    if (!(await backend.admin.hasQueue(queue.name)))
       printErr(`There is no queue ${queue.name} yet, so no worker has read from it`);
     else if (!flags.check) {
       await backend.declare(queue).catch((cause: unknown) => {
-        if (backend.name !== 'rabbitmq' || codeOf(cause) !== 'storage') throw cause;
+        if (!backend.topology || codeOf(cause) !== 'storage') throw cause;
         throw new UsageError(`${queue.name} has other settings than the defaults that --url assumes. Use --app`, {
           cause,
         });

@@ -6,7 +6,7 @@ import { outputError, outputFailed, printErr, UsageError } from './output.ts';
 import { serve } from './serve.ts';
 import { loadApp, type TargetFlags } from './target.ts';
 
-/** A job on its way between two of a broker's queues is in no count, so one look is not enough. */
+/** A job on its way between two of a broker's queues is in no count, so one check is not enough. */
 const EMPTY_CHECKS = 4;
 
 export async function run(flags: TargetFlags & { untilEmpty?: boolean; port?: number; host: string }): Promise<void> {

@@ -58,11 +58,11 @@ export async function openUrl(flags: TargetFlags, create = false): Promise<Backe
 export async function loadSources(flags: TargetFlags): Promise<Source[]> {
   if (appOf(flags)) return loadApp(flags);
   const backend = await openUrl(flags);
-  if (backend.listQueues) return [{ backend }];
+  if (backend.lookup) return [{ backend }];
   if (!flags.queue?.length)
     throw new UsageError('RabbitMQ does not list its queues. Name them with --queue, or use --app');
   for (const name of flags.queue)
-    if (!(await backend.hasQueue(name))) throw new UsageError(`There is no queue ${name} on ${backend.address}`);
+    if (!(await backend.admin.hasQueue(name))) throw new UsageError(`There is no queue ${name} on ${backend.address}`);
   return [{ backend, queues: flags.queue }];
 }
 
@@ -74,7 +74,7 @@ export async function loadQueues(flags: TargetFlags): Promise<FoundQueue[]> {
   if (flags.job && jobs.length > 0 && !jobs.includes(flags.job))
     printErr(`The app has no job ${flags.job}. It has: ${jobs.join(', ')}`);
   const all = await findQueues(sources);
-  if (all[0] && !(await Promise.all(all.map(({ backend, name }) => backend.hasQueue(name)))).includes(true))
+  if (all[0] && !(await Promise.all(all.map(({ backend, name }) => backend.admin.hasQueue(name)))).includes(true))
     printErr(`None of the app's queues exists at ${all[0].backend.address} yet`);
   const unknown = flags.queue?.find((wanted) => !all.some(({ name }) => name === wanted));
   if (unknown !== undefined)

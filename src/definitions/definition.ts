@@ -1,6 +1,7 @@
+import { HoldfastError } from '../util/errors.ts';
 import * as opt from '../util/options.ts';
 import type { Codec } from './codec.ts';
-import { createQueue, type Queue, type QueueOptions, queueRule, queueRules } from './queue.ts';
+import { createQueue, DEFAULT_KEEP_MS, type Queue, type QueueOptions, queueRule, queueRules } from './queue.ts';
 import { type RetryOptions, type RetryPolicy, retryRule } from './retry.ts';
 import { type Schema, schemaRule } from './schema.ts';
 
@@ -13,6 +14,9 @@ export interface Definition<Input = never, Output = unknown> {
   /** Absent for JSON. */
   readonly codec: Codec | undefined;
   readonly reply: Schema | undefined;
+  readonly result: Schema | undefined;
+  /** In milliseconds. Absent for the default. */
+  readonly keep: number | undefined;
   readonly retry: RetryPolicy;
   readonly timeout: number;
   /** For the type checker only. */
@@ -23,10 +27,18 @@ export interface Job<Input = never, Output = unknown, QueueName extends string =
   extends Definition<Input, Output> {
   readonly kind: 'job';
   readonly queue: Queue<QueueName>;
+  readonly reply: undefined;
+}
+
+/** A job that has a result. The handler returns a `ResultInput`, and `producer.result` gives a `Result`. */
+export interface JobWithResult<Input, Output, QueueName extends string, ResultInput, Result>
+  extends Job<Input, Output, QueueName> {
+  readonly result: Schema<ResultInput, Result>;
 }
 
 export interface Message<Input = never, Output = unknown> extends Definition<Input, Output> {
   readonly kind: 'message';
+  readonly result: undefined;
 }
 
 /** A message that is answered. The handler returns a `ReplyInput`, and the requester gets a `Reply`. */
@@ -46,18 +58,44 @@ export interface JobOptions<Input, Output, QueueName extends string> {
   /** Overrides the queue's, field by field. */
   retry?: RetryOptions;
   timeout?: opt.Duration;
+  /** Overrides the queue's. */
+  keep?: opt.Duration;
 }
 
-const jobRules = { queue: queueRule, schema: schemaRule, retry: retryRule, timeout: opt.timeout };
+const jobRules = {
+  queue: queueRule,
+  schema: schemaRule,
+  result: schemaRule,
+  retry: retryRule,
+  timeout: opt.timeout,
+  keep: opt.delay,
+};
 
-/** Defines a job: a JSON payload in an envelope that carries its name and counters. Jobs can share a queue. */
+/**
+ * Defines a job: a name and a JSON payload. Jobs can share a queue.
+ * With `result`, what the handler returns is checked against that schema and stored for `producer.result`.
+ */
+export function defineJob<
+  Input = unknown,
+  Output = Input,
+  QueueName extends string = string,
+  ResultInput = unknown,
+  Result = ResultInput,
+>(
+  name: string,
+  options: JobOptions<Input, Output, QueueName> & { result: Schema<ResultInput, Result> },
+): JobWithResult<Input, Output, QueueName, ResultInput, Result>;
 export function defineJob<Input = unknown, Output = Input, QueueName extends string = string>(
   name: string,
   options: JobOptions<Input, Output, QueueName>,
-): Job<Input, Output, QueueName> {
+): Job<Input, Output, QueueName>;
+export function defineJob(name: string, options: unknown): Job {
   opt.parseValue('A job name', name, opt.identifier);
-  const { schema, retry, timeout, ...rest } = opt.parseOptions(`Job ${name}`, options, jobRules);
-  const queue = opt.required(`Job ${name}: queue`, rest.queue) as Queue<QueueName>;
+  const { schema, result, retry, timeout, ...rest } = opt.parseOptions(`Job ${name}`, options, jobRules);
+  const queue = opt.required(`Job ${name}: queue`, rest.queue);
+  const keep = rest.keep ?? queue.keep ?? (result && DEFAULT_KEEP_MS);
+  if (result && keep === 0)
+    throw new HoldfastError('invalid-option', `Job ${name}: keep is 0, so its result would be deleted at once`);
   return Object.freeze({
     kind: 'job',
     name,
@@ -65,6 +103,8 @@ export function defineJob<Input = unknown, Output = Input, QueueName extends str
     schema,
     codec: undefined,
     reply: undefined,
+    result,
+    keep,
     retry: { ...queue.retry, ...retry },
     timeout: timeout ?? queue.timeout,
   });
@@ -106,6 +146,8 @@ export function defineMessage(name: string, options?: unknown): Message {
     schema,
     codec,
     reply,
+    result: undefined,
+    keep: queue.keep,
     retry: queue.retry,
     timeout: queue.timeout,
   });

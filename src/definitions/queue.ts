@@ -1,4 +1,3 @@
-import type { QueueSpec } from '../contract/index.ts';
 import { HoldfastError } from '../util/errors.ts';
 import * as opt from '../util/options.ts';
 import { DEFAULT_RETRY, type RetryOptions, type RetryPolicy, retryRule } from './retry.ts';
@@ -23,7 +22,26 @@ export interface QueueOptions {
    * `concurrency` hold across all of them. Default: true if one of its handlers has a `key`.
    */
   exclusive?: boolean;
+  /**
+   * How long the record of a job stays once it is done, dropped or cancelled. 0 deletes it at once. By default it stays
+   * for 24 hours, but only among its queue's newest 10,000 unless the job has a `result`. Brokers keep no records.
+   */
+  keep?: opt.Duration;
 }
+
+/** What a backend knows about a queue. */
+export interface QueueSpec {
+  readonly name: string;
+  /** 0 means that the queue has no priorities. */
+  readonly maxPriority: number;
+  /** A job that has been due for longer than this many milliseconds is discarded. */
+  readonly messageTtl: number | undefined;
+  readonly format: 'job' | 'message';
+  readonly contentType: string;
+}
+
+/** How long a finished job's record stays by default. */
+export const DEFAULT_KEEP_MS = 86_400_000;
 
 export interface Queue<Name extends string = string> extends QueueSpec {
   /** The full name, with its prefix. */
@@ -33,6 +51,7 @@ export interface Queue<Name extends string = string> extends QueueSpec {
   readonly retry: RetryPolicy;
   readonly timeout: number;
   readonly exclusive: boolean | undefined;
+  readonly keep: number | undefined;
 }
 
 export const queueRules = {
@@ -43,6 +62,7 @@ export const queueRules = {
   timeout: opt.timeout,
   messageTtl: opt.positiveDuration,
   exclusive: opt.flag,
+  keep: opt.delay,
 };
 
 export const queueRule: opt.Rule<Queue> = opt.objectWith('maxPriority', 'a queue from defineQueues');
@@ -53,14 +73,25 @@ export function createQueue<Name extends string>(
   options: opt.Options<typeof queueRules>,
 ): Queue<Name> {
   opt.parseValue('A queue name', name, opt.identifier);
-  const { prefetch, maxPriority = 10, timeout = 900_000, messageTtl, exclusive } = options;
+  const { prefetch, maxPriority = 10, timeout = 900_000, messageTtl, exclusive, keep } = options;
   const concurrency = options.concurrency ?? Math.min(16, prefetch ?? 16);
   if (prefetch !== undefined && prefetch < concurrency) {
     const problem = `prefetch (${prefetch}) counts the running jobs, so it must be at least concurrency (${concurrency})`;
     throw new HoldfastError('invalid-option', `Queue ${name}: ${problem}`);
   }
   const retry = { ...DEFAULT_RETRY, ...options.retry };
-  return Object.freeze({ name, ...wire, concurrency, prefetch, maxPriority, retry, timeout, messageTtl, exclusive });
+  return Object.freeze({
+    name,
+    ...wire,
+    concurrency,
+    prefetch,
+    maxPriority,
+    retry,
+    timeout,
+    messageTtl,
+    exclusive,
+    keep,
+  });
 }
 
 type NamedQueueOptions = QueueOptions & {

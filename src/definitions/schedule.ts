@@ -33,7 +33,7 @@ export interface ScheduleInfo {
   readonly nextAt: Date;
 }
 
-/** What is stored in a schedule's cursor, as JSON. */
+/** What a backend stores for a schedule, as JSON. */
 export interface ScheduleState extends Omit<ScheduleInfo, 'nextAt'> {
   /** The next tick. JSON makes `null` of a schedule that has none left. */
   readonly next: number | null;

@@ -1,10 +1,10 @@
-// A dead letter is the packet that died, with the story of its death in its headers.
-import { type Headers, type Outgoing, type Packet, without } from '../contract/index.ts';
+// A dead letter is the job that died, with headers that tell why.
 import type { Definition } from '../definitions/definition.ts';
+import { type Headers, type JobRecord, type NewJob, without } from '../definitions/job-record.ts';
 import type { Limits } from '../definitions/limits.ts';
 import { escapeControls, truncate } from '../util/text.ts';
-import { type JobInfo, readAny, summarize } from './job-info.ts';
-import { readCount } from './message.ts';
+import { readCount } from './counters.ts';
+import { describeJob, type JobInfo } from './job-info.ts';
 
 export const DEATH_CAUSES = ['fatal', 'exhausted', 'no-handler', 'decode', 'crashed', 'unknown'] as const;
 
@@ -25,6 +25,9 @@ export interface Failure {
 
 export interface DeadLetter extends JobInfo, Failure {}
 
+export const MAX_REASON_LENGTH = 1000;
+export const MAX_STACK_LENGTH = 4000;
+
 const REASON = 'x-death-reason';
 const QUEUE = 'x-original-queue';
 const ATTEMPTS = 'x-attempts';
@@ -37,31 +40,31 @@ function oneLine(text: string, max: number): string {
   return truncate(escapeControls(truncate(text, max)), max).trim();
 }
 
-export function addFailureHeaders(packet: Outgoing, queue: string, failure: Failure): Outgoing {
+export function addFailureHeaders(job: JobRecord, queue: string, failure: Failure): NewJob {
   const headers: Record<string, string> = {
-    ...withoutFailureHeaders(packet.headers),
-    [REASON]: oneLine(failure.reason, 1000),
+    ...withoutFailureHeaders(job.headers),
+    [REASON]: oneLine(failure.reason, MAX_REASON_LENGTH),
     [QUEUE]: queue,
     [ATTEMPTS]: `${failure.attempt}`,
     [CAUSE]: failure.cause,
     [DIED_AT]: `${failure.diedAt.getTime()}`,
   };
-  if (failure.stack !== undefined) headers[STACK] = oneLine(failure.stack, 4000);
-  return { ...packet, headers, dueAt: failure.diedAt.getTime() };
+  if (failure.stack !== undefined) headers[STACK] = oneLine(failure.stack, MAX_STACK_LENGTH);
+  return { ...job, headers, kind: 'dead', dueAt: failure.diedAt.getTime() };
 }
 
-export function hasTimeOfDeath({ headers }: Packet): boolean {
+export function hasTimeOfDeath({ headers }: JobRecord): boolean {
   return readCount(headers[DIED_AT]) !== undefined;
 }
 
-export function readFailure(packet: Packet): Failure {
-  const { headers } = packet;
+export function readFailure(job: JobRecord): Failure {
+  const { headers } = job;
   return {
     cause: DEATH_CAUSES.find((cause) => cause === headers[CAUSE]) ?? 'unknown',
     reason: headers[REASON] ?? 'no reason was recorded',
     stack: headers[STACK]?.replaceAll('\\n', '\n'),
     attempt: readCount(headers[ATTEMPTS]) ?? 1,
-    diedAt: new Date(readCount(headers[DIED_AT]) ?? readAny(packet, undefined).reading.enqueuedAt),
+    diedAt: new Date(readCount(headers[DIED_AT]) ?? job.enqueuedAt),
   };
 }
 
@@ -70,15 +73,15 @@ export function withoutFailureHeaders(headers: Headers): Headers {
 }
 
 export function readDeadLetter(
-  packet: Packet,
+  job: JobRecord,
   queue: string,
   definition: Definition | undefined,
   limits?: Limits,
 ): DeadLetter {
-  const failure = readFailure(packet);
-  const enqueuedAt = packet.enqueuedAt || failure.diedAt.getTime();
-  const info = summarize(
-    { ...packet, enqueuedAt, headers: withoutFailureHeaders(packet.headers) },
+  const failure = readFailure(job);
+  const enqueuedAt = job.enqueuedAt || failure.diedAt.getTime();
+  const info = describeJob(
+    { ...job, enqueuedAt, headers: withoutFailureHeaders(job.headers) },
     queue,
     definition,
     limits,

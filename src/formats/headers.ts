@@ -1,4 +1,5 @@
-import type { Headers } from '../contract/index.ts';
+import type { Headers } from '../definitions/job-record.ts';
+import type { Limits } from '../definitions/limits.ts';
 import { HoldfastError, inspectShort } from '../util/errors.ts';
 import { FAILURE_HEADERS } from './dead-letter.ts';
 import { RETRY_COUNT_HEADER } from './message.ts';
@@ -16,7 +17,7 @@ export function headerBytes(headers: Headers): number {
   return size;
 }
 
-/** Whether holdfast keeps a job's counters or the story of its death in this header. */
+/** Whether holdfast keeps a job's counters or the reason for its death in this header. */
 function isOwn(name: string): boolean {
   return name.startsWith('x-holdfast-') || name === RETRY_COUNT_HEADER || FAILURE_HEADERS.includes(name);
 }
@@ -45,4 +46,9 @@ export function readHeaders(given: Readonly<Record<string, unknown>>, limit: num
   const size = headerBytes(headers);
   if (size <= limit) return headers;
   throw new HoldfastError('limit', `The headers take ${size} bytes, over the limit of ${limit} (limits.headerBytes)`);
+}
+
+/** Beyond a producer's limit, a job's headers have room for what holdfast and brokers add. */
+export function maxHeaderBytesOnWire(limits: Limits): number {
+  return limits.headerBytes + 16 * 1024;
 }

@@ -1,4 +1,4 @@
-import { bytesOf } from '../contract/index.ts';
+import { bytesOf } from '../util/body.ts';
 import { HoldfastError } from '../util/errors.ts';
 
 /** For the type bytes from 0xc4 on: how many bytes hold a length, and how many more follow beyond that length. */

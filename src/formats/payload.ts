@@ -1,9 +1,10 @@
 import { types } from 'node:util';
-import { type Body, bytesOf, isLargerThan, textOf } from '../contract/index.ts';
 import type { Codec } from '../definitions/codec.ts';
 import type { Limits } from '../definitions/limits.ts';
 import { type Schema, validate } from '../definitions/schema.ts';
 import { andThen, type MaybePromise } from '../util/async.ts';
+import type { Body } from '../util/body.ts';
+import { bytesOf, isLargerThan, textOf } from '../util/body.ts';
 import { errorMessage } from '../util/errors.ts';
 import { findNonJson, invalidPayload, type NonJsonValue, tooLarge } from './check-payload.ts';
 import { isUnsafeInteger, parseJson, stringifyJson } from './json.ts';

@@ -1,5 +1,5 @@
 import { getHeapStatistics } from 'node:v8';
-import type { Body } from '../contract/index.ts';
+import type { Body } from '../util/body.ts';
 import { HoldfastError } from '../util/errors.ts';
 
 /** About what a job takes on the heap beside its payload, from its encoding until it is stored. */

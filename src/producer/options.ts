@@ -1,11 +1,11 @@
-import { randomUUID } from 'node:crypto';
-import { type Body, NO_HEADERS, type Outgoing } from '../contract/index.ts';
 import type { Definition } from '../definitions/definition.ts';
+import { type NewJob, NO_HEADERS } from '../definitions/job-record.ts';
 import type { Limits } from '../definitions/limits.ts';
-import type { Draft } from '../formats/format.ts';
 import { readHeaders } from '../formats/headers.ts';
-import { formats } from '../formats/index.ts';
+import { CORRELATION_ID_HEADER } from '../formats/message.ts';
+import type { Body } from '../util/body.ts';
 import { HoldfastError } from '../util/errors.ts';
+import { createJobId } from '../util/ids.ts';
 import * as opt from '../util/options.ts';
 
 /** The options of every way to send. */
@@ -42,15 +42,18 @@ export const enqueueRules = {
 };
 
 /** What the jobs of one call have in common. */
-export type EnqueueSettings = Omit<Draft, 'id' | 'payload'>;
+export type EnqueueSettings = Pick<
+  NewJob,
+  'headers' | 'correlationId' | 'priority' | 'deferrals' | 'enqueuedAt' | 'dueAt' | 'dueAtIsDate' | 'unique'
+>;
 
 export function resolveOptions(
-  { name, queue }: Definition,
+  { kind, name, queue }: Definition,
   options: opt.Options<typeof enqueueRules>,
   limits: Limits,
   now: number,
 ): EnqueueSettings {
-  const { delay, runAt, debounce, priority = 0, correlationId } = options;
+  const { delay, runAt, debounce, priority = 0 } = options;
   const invalidOption = (problem: string): HoldfastError =>
     new HoldfastError('invalid-option', `enqueue ${name}: ${problem}`);
   if (priority > queue.maxPriority) {
@@ -71,7 +74,12 @@ export function resolveOptions(
     unique = { key: `debounce\n${name}\n${opt.required('debounce.key', debounce.key)}`, replace: true };
     dueAt = now + opt.required('debounce.wait', debounce.wait);
   }
-  const headers = options.headers ? readHeaders(options.headers, limits.headerBytes) : NO_HEADERS;
+  let headers = options.headers ? readHeaders(options.headers, limits.headerBytes) : NO_HEADERS;
+  let { correlationId } = options;
+  // A message has no envelope, so its correlation id is a header.
+  if (kind === 'message' && correlationId !== undefined)
+    headers = { ...headers, [CORRELATION_ID_HEADER]: correlationId };
+  else if (kind === 'message') correlationId = headers[CORRELATION_ID_HEADER];
   return {
     headers,
     correlationId,
@@ -84,13 +92,31 @@ export function resolveOptions(
   };
 }
 
-export function createPacket(
+export function createJob(
   definition: Definition,
-  payload: Body,
-  terms: EnqueueSettings,
-  id: string = randomUUID(),
-): Outgoing {
-  const { headers, correlationId, priority, deferrals, enqueuedAt, dueAt, dueAtIsDate, unique } = terms;
-  const draft = { id, payload, headers, correlationId, priority, deferrals, enqueuedAt, dueAt, dueAtIsDate, unique };
-  return formats[definition.kind].write(definition, draft);
+  body: Body,
+  settings: EnqueueSettings,
+  id: string = createJobId(),
+): NewJob {
+  const { headers, correlationId, priority, deferrals, enqueuedAt, dueAt, dueAtIsDate, unique } = settings;
+  const deferred = deferrals > 0;
+  return {
+    id,
+    name: definition.name,
+    body,
+    needsEnvelope: definition.kind === 'job',
+    headers,
+    correlationId,
+    attempt: 1,
+    deferrals,
+    priority,
+    basePriority: deferred ? 0 : priority,
+    enqueuedDeferred: deferred,
+    enqueuedAt,
+    dueAt,
+    dueAtIsDate,
+    kind: deferred ? 'deferral' : undefined,
+    unique,
+    keep: definition.keep,
+  };
 }

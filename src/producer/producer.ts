@@ -1,23 +1,27 @@
-import { type Backend, type Body, backendRule, type Outgoing, unsupported } from '../contract/index.ts';
+import type { Backend } from '../backends/backend.ts';
+import { backendRule, recordsOf, unsupported } from '../backends/errors.ts';
 import { type Definition, definitionRule } from '../definitions/definition.ts';
+import type { NewJob } from '../definitions/job-record.ts';
 import { DEFAULT_LIMITS, limitRules } from '../definitions/limits.ts';
 import { queueRule } from '../definitions/queue.ts';
 import { validate } from '../definitions/schema.ts';
 import { decodePayload, encodePayload } from '../formats/payload.ts';
 import { abortable, andThen, type MaybePromise, noop } from '../util/async.ts';
+import type { Body } from '../util/body.ts';
 import { systemClock } from '../util/clock.ts';
 import { errorMessage, HoldfastError } from '../util/errors.ts';
 import * as opt from '../util/options.ts';
 import { BulkBudget } from './bulk-budget.ts';
 import {
-  createPacket,
+  createJob,
   type EnqueueSettings,
   enqueueManyRules,
   enqueueRules,
   resolveOptions,
   sendRules,
 } from './options.ts';
-import type { Producer, ProducerLimits, ProducerMiddleware, ProducerOptions } from './types.ts';
+import { ResultPoller, readResult } from './results.ts';
+import type { Producer, ProducerLimits, ProducerMiddleware, ProducerOptions, ResultOptions } from './types.ts';
 
 type Options = opt.Options<typeof enqueueRules>;
 
@@ -28,6 +32,8 @@ const producerRules = {
   limits: opt.nested({ ...limitRules, pendingJobs: opt.integer(1), pendingBytes: opt.integer(1) }),
 };
 const requestRules = { timeout: opt.timeout, headers: sendRules.headers, signal: sendRules.signal };
+const resultRules = { timeout: opt.timeout, signal: sendRules.signal };
+const DEFAULT_WAIT_MS = 30_000;
 const payloadsRule = opt.matching<Iterable<unknown>>(
   'an array or another iterable',
   (value) => typeof value === 'object' && value !== null && Symbol.iterator in value,
@@ -42,6 +48,7 @@ export function createProducer<QueueName extends string = string>(
   const limits: ProducerLimits = { ...DEFAULT_LIMITS, pendingJobs: 100_000, pendingBytes: 64 << 20, ...read.limits };
   const clock = backend.clock ?? systemClock;
   const known = queues && Object.values(queues).map((queue) => opt.parseValue('Each of queues', queue, queueRule).name);
+  let poller: ResultPoller | undefined;
   let pendingJobs = 0;
   let pendingBytes = 0;
 
@@ -59,9 +66,7 @@ export function createProducer<QueueName extends string = string>(
         `${name} belongs to ${queue.name}, which is not one of this producer's queues`,
       );
     }
-    if ((given.unique !== undefined || given.debounce) && !backend.capabilities.unique) {
-      throw unsupported(backend, 'keep jobs unique or debounce them, because it cannot look a job up by a key');
-    }
+    if (given.unique !== undefined || given.debounce) recordsOf(backend, 'keep jobs unique or debounce them');
     given.signal?.throwIfAborted();
     if (middleware.length === 0) return send(resolveOptions(definition, given, limits, clock.now()));
     const sending = { backend, definition, payloads, headers: { ...given.headers } as Record<string, string> };
@@ -78,19 +83,19 @@ export function createProducer<QueueName extends string = string>(
     }
   }
 
-  /** Counts packets as pending until `send` settles, so that an unreachable backend cannot take all memory. */
-  function track<T, U>(packets: readonly Outgoing[], send: () => Promise<T>, then: (sent: T) => U): Promise<U> {
+  /** Counts jobs as pending until `send` settles, so that an unreachable backend cannot take all memory. */
+  function track<T, U>(jobs: readonly NewJob[], send: () => Promise<T>, then: (sent: T) => U): Promise<U> {
     if (pendingJobs >= limits.pendingJobs || pendingBytes >= limits.pendingBytes) {
       const load = `${pendingJobs} jobs (${pendingBytes} bytes) are already waiting for the ${backend.name} backend`;
       throw new HoldfastError('limit', `${load}. Await earlier calls, or raise limits.pendingJobs and pendingBytes`);
     }
     let bytes = 0;
-    for (const packet of packets) bytes += packet.body.length;
+    for (const job of jobs) bytes += job.body.length;
     const sending = send();
-    pendingJobs += packets.length;
+    pendingJobs += jobs.length;
     pendingBytes += bytes;
     const untrack = (): void => {
-      pendingJobs -= packets.length;
+      pendingJobs -= jobs.length;
       pendingBytes -= bytes;
     };
     // Not an async function: on this path each extra promise shows in the rate.
@@ -106,23 +111,23 @@ export function createProducer<QueueName extends string = string>(
     );
   }
 
-  /** Resolves with the id under which the first packet is stored. */
-  function publish({ queue }: Definition, packets: readonly Outgoing[], signal?: AbortSignal): Promise<string> {
-    const firstId = (ids: readonly string[] | undefined): string => ids?.[0] ?? (packets[0] as Outgoing).id;
+  /** Resolves with the id under which the first job is stored. */
+  function store({ queue }: Definition, jobs: readonly NewJob[], signal?: AbortSignal): Promise<string> {
+    const firstId = (ids: readonly string[] | undefined): string => ids?.[0] ?? (jobs[0] as NewJob).id;
     return abortable(
-      track(packets, () => backend.publish(queue, packets, signal), firstId),
+      track(jobs, () => backend.enqueue(queue, jobs, signal), firstId),
       signal,
     );
   }
 
-  function publishOne(
+  function storeOne(
     definition: Definition,
     payload: unknown,
     settings: EnqueueSettings,
     signal?: AbortSignal,
   ): MaybePromise<string> {
     return andThen(encode(definition, payload), (body) =>
-      publish(definition, [createPacket(definition, body, settings)], signal),
+      store(definition, [createJob(definition, body, settings)], signal),
     );
   }
 
@@ -130,7 +135,7 @@ export function createProducer<QueueName extends string = string>(
     async enqueue(definition, payload, options) {
       const given = opt.parseOptions('enqueue', options, enqueueRules);
       return await prepare(definition, [payload], given, (settings) =>
-        publishOne(definition, payload, settings, given.signal),
+        storeOne(definition, payload, settings, given.signal),
       );
     },
 
@@ -139,15 +144,15 @@ export function createProducer<QueueName extends string = string>(
       const budget = new BulkBudget();
       const payloads = Array.from(opt.parseValue('enqueueMany: payloads', iterable, payloadsRule), budget.countJob);
       return await prepare(definition, payloads, given, async (settings) => {
-        const packets: Outgoing[] = [];
+        const jobs: NewJob[] = [];
         for (const payload of payloads) {
-          const encoding = encode(definition, payload, packets.length);
+          const encoding = encode(definition, payload, jobs.length);
           const body = encoding instanceof Promise ? await encoding : encoding;
           budget.countBody(body);
-          packets.push(createPacket(definition, body, settings));
+          jobs.push(createJob(definition, body, settings));
         }
-        if (packets.length > 0) await publish(definition, packets, given.signal);
-        return packets.map((packet) => packet.id);
+        if (jobs.length > 0) await store(definition, jobs, given.signal);
+        return jobs.map((job) => job.id);
       });
     },
 
@@ -158,7 +163,7 @@ export function createProducer<QueueName extends string = string>(
       };
       return await prepare(definition, [payload], given, (settings) => {
         const deferred = { ...settings, deferrals: 1, priority: definition.queue.maxPriority };
-        return publishOne(definition, payload, deferred, given.signal);
+        return storeOne(definition, payload, deferred, given.signal);
       });
     },
 
@@ -168,7 +173,7 @@ export function createProducer<QueueName extends string = string>(
         [payload],
         opt.parseOptions('enqueueInTransaction', options, enqueueRules),
         (settings) => {
-          if (!backend.publishInTransaction) {
+          if (!backend.transactions) {
             throw unsupported(backend, 'join your transaction. That needs sqlite(db), given your own connection');
           }
           const body = encode(definition, payload);
@@ -177,31 +182,44 @@ export function createProducer<QueueName extends string = string>(
             const problem = 'its schema is asynchronous, and a better-sqlite3 transaction cannot wait';
             throw new HoldfastError('unsupported', `Cannot enqueue ${definition.name} in a transaction: ${problem}`);
           }
-          const packet = createPacket(definition, body, settings);
-          return backend.publishInTransaction(definition.queue, [packet])?.[0] ?? packet.id;
+          const job = createJob(definition, body, settings);
+          return backend.transactions.enqueue(definition.queue, [job])?.[0] ?? job.id;
         },
       );
+    },
+
+    async result(definition: Definition, id: string, options?: ResultOptions) {
+      const { queue } = opt.parseValue('result: the job', definition, definitionRule);
+      const { timeout = DEFAULT_WAIT_MS, signal } = opt.parseOptions('result', options, resultRules);
+      poller ??= new ResultPoller(recordsOf(backend, "tell a job's result"));
+      const status = await poller.waitForEnd(
+        queue.name,
+        opt.parseValue('result: the id', id, opt.text),
+        timeout,
+        signal,
+      );
+      return (await readResult(definition, id, status, limits)) as never;
     },
 
     async request(definition, payload, options) {
       const given = opt.parseOptions('request', options, requestRules);
       return await prepare(definition, [payload], given, async (settings) => {
-        const request = backend.request?.bind(backend);
-        if (!request) throw unsupported(backend, 'carry a reply. Requests need zmqRpc');
+        const { rpc } = backend;
+        if (!rpc) throw unsupported(backend, 'carry a reply. Requests need zmqRpc');
         const { name, queue, codec, reply } = definition;
-        const packet = createPacket(definition, await encode(definition, payload), settings);
-        const answer = await abortable(
+        const job = createJob(definition, await encode(definition, payload), settings);
+        const replied = await abortable(
           track(
-            [packet],
-            () => request(queue, packet, given.timeout ?? 30_000, given.signal),
-            (answered) => answered,
+            [job],
+            () => rpc.request(queue, job, given.timeout ?? DEFAULT_WAIT_MS, given.signal),
+            (received) => received,
           ),
           given.signal,
         );
-        if ('error' in answer)
-          throw new HoldfastError('request-failed', `The handler of ${name} failed: ${answer.error}`);
+        if ('error' in replied)
+          throw new HoldfastError('request-failed', `The handler of ${name} failed: ${replied.error}`);
         try {
-          return (await validate(reply, decodePayload(answer.body, codec, limits))) as never;
+          return (await validate(reply, decodePayload(replied.body, codec, limits))) as never;
         } catch (cause) {
           throw new HoldfastError('invalid-payload', `The reply to ${name} is not valid: ${errorMessage(cause)}`, {
             cause,

@@ -1,5 +1,5 @@
-import type { Backend } from '../contract/index.ts';
-import type { Definition, Job, Message, Request } from '../definitions/definition.ts';
+import type { Backend } from '../backends/backend.ts';
+import type { Definition, Job, JobWithResult, Message, Request } from '../definitions/definition.ts';
 import type { Limits } from '../definitions/limits.ts';
 import type { Queue } from '../definitions/queue.ts';
 import type { Duration } from '../util/options.ts';
@@ -38,6 +38,13 @@ export interface RequestOptions extends Omit<SendOptions, 'correlationId'> {
   timeout?: Duration;
 }
 
+export interface ResultOptions {
+  /** How long to wait for the job to end. Default '30s'. `Infinity` is allowed. */
+  timeout?: Duration;
+  /** Stops the wait. The job goes on. */
+  signal?: AbortSignal;
+}
+
 type Sendable<Input, QueueName extends string> = Job<Input, unknown, QueueName> | Message<Input>;
 
 export interface Producer<QueueName extends string = string> {
@@ -68,6 +75,17 @@ export interface Producer<QueueName extends string = string> {
     payload: NoInfer<Input>,
     options?: Omit<EnqueueOptions, 'signal'>,
   ): string;
+
+  /**
+   * Waits for a job to end, and resolves with what its handler returned. It works from any process, and also after the
+   * job has ended. It rejects with the code `job-failed`, `timeout` or `unknown-job`. Brokers refuse it.
+   */
+  result<Result>(
+    job: JobWithResult<never, unknown, QueueName, unknown, Result>,
+    id: string,
+    options?: ResultOptions,
+  ): Promise<Result>;
+  result(job: Sendable<never, QueueName>, id: string, options?: ResultOptions): Promise<unknown>;
 
   /** Sends a message and resolves with its handler's reply. Needs `zmqRpc`. */
   request<Input, Reply>(

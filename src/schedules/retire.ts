@@ -1,7 +1,7 @@
 // Deletes the stored state of schedules that no worker has any more. Such state would be listed for ever, and if the
 // schedule came back, it would pass for a missed tick. A wrong guess costs little: a running worker that finds its
 // state gone enqueues its tick all the same, and only the catching up after a stop is lost.
-import type { QueueSpec } from '../contract/index.ts';
+import type { QueueSpec } from '../definitions/queue.ts';
 import { defaultName, type ScheduleState } from '../definitions/schedule.ts';
 import type { RunningSchedule, ScheduleSetup } from './running-schedule.ts';
 
@@ -44,9 +44,9 @@ export async function retireSchedules(
   }
 
   let soonest = Infinity;
-  for (const name of (await backend.cursorNames?.(queue.name)) ?? []) {
+  for (const name of (await backend.schedules?.names(queue.name)) ?? []) {
     if (own.has(name)) continue;
-    await backend.advance?.(queue, name, (text) => {
+    await backend.schedules?.advance(queue, name, (text) => {
       const time = text === undefined ? -Infinity : retireAt(JSON.parse(text));
       if (time <= clock.now()) return { state: undefined };
       soonest = Math.min(soonest, time);

@@ -1,11 +1,15 @@
 import { createHash } from 'node:crypto';
-import { type Backend, type Body, type Outgoing, unsupported } from '../contract/index.ts';
+import type { Backend } from '../backends/backend.ts';
+import { unsupported } from '../backends/errors.ts';
+import type { NewJob } from '../definitions/job-record.ts';
 import type { Limits } from '../definitions/limits.ts';
 import type { Schedule, ScheduleState } from '../definitions/schedule.ts';
 import { encodePayload } from '../formats/payload.ts';
-import { createPacket, resolveOptions } from '../producer/options.ts';
+import { createJob, resolveOptions } from '../producer/options.ts';
+import type { Body } from '../util/body.ts';
 import type { Clock } from '../util/clock.ts';
 import { errorMessage, HoldfastError } from '../util/errors.ts';
+import { timePrefix } from '../util/ids.ts';
 import { decide, hasExpression, LEASE_MS } from './next-tick.ts';
 
 /** What schedules need from their worker. */
@@ -14,15 +18,15 @@ export interface ScheduleSetup {
   readonly clock: Clock;
   readonly steadyClock: Clock;
   readonly limits: Limits;
-  readonly reporter: { problem(what: string, cause: unknown): void };
+  readonly events: { problem(what: string, cause: unknown): void };
 }
 
-type Change = { state: ScheduleState; packet?: Outgoing | undefined } | undefined;
+type Change = { state: ScheduleState; job?: NewJob | undefined } | undefined;
 
-/** A UUID that follows from the schedule and the time. Version 8 is the one set aside for such uses. */
+/** A UUID that follows from the schedule and the time, and sorts among the ids of other jobs by that time. */
 function tickId({ definition, name }: Schedule, time: number): string {
   const hex = createHash('sha256').update(`${definition.queue.name}\n${name}\n${time}`).digest('hex');
-  return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-8${hex.slice(13, 16)}-a${hex.slice(17, 20)}-${hex.slice(20, 32)}`;
+  return `${timePrefix(time)}-8${hex.slice(0, 3)}-a${hex.slice(3, 6)}-${hex.slice(6, 18)}`;
 }
 
 /**
@@ -107,7 +111,7 @@ export class RunningSchedule {
       const state = { name, job: definition.name, cron, timezone, next, last, handled: this.#handled, leaseUntil };
       if (enqueue === undefined) return { state };
       const settings = resolveOptions(definition, {}, limits, now);
-      return { state, packet: createPacket(definition, this.#payload, settings, tickId(schedule, enqueue)) };
+      return { state, job: createJob(definition, this.#payload, settings, tickId(schedule, enqueue)) };
     });
     if (movesOn) this.tick = nextTick;
     this.#seenNext = seenNext;
@@ -115,11 +119,11 @@ export class RunningSchedule {
 
   async #change(change: (stored: ScheduleState | undefined) => Change): Promise<void> {
     const { backend } = this.#setup;
-    if (!backend.advance)
+    if (!backend.schedules)
       throw unsupported(backend, 'run schedules, because its workers share nothing to agree on a tick');
-    await backend.advance(this.schedule.definition.queue, this.schedule.name, (text) => {
+    await backend.schedules.advance(this.schedule.definition.queue, this.schedule.name, (text) => {
       const changed = change(text === undefined ? undefined : JSON.parse(text));
-      return changed && { state: JSON.stringify(changed.state), packet: changed.packet };
+      return changed && { state: JSON.stringify(changed.state), job: changed.job };
     });
   }
 }

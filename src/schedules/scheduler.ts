@@ -1,5 +1,5 @@
 import TinyQueue from 'tinyqueue';
-import type { QueueSpec } from '../contract/index.ts';
+import type { QueueSpec } from '../definitions/queue.ts';
 import type { Schedule } from '../definitions/schedule.ts';
 import { DeadlineTimer } from '../util/clock.ts';
 import { clearInterval, setInterval } from '../util/timers.ts';
@@ -156,6 +156,6 @@ export class Scheduler {
   }
 
   #report(what: string, error: unknown): void {
-    if (!this.#stopped) this.#setup.reporter.problem(what, error);
+    if (!this.#stopped) this.#setup.events.problem(what, error);
   }
 }

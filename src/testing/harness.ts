@@ -1,3 +1,4 @@
+import type { Backend } from '../backends/backend.ts';
 import { type Memory, memory } from '../backends/memory/index.ts';
 import {
   type Admin,
@@ -20,6 +21,8 @@ export interface HarnessOptions extends Omit<WorkerOptions, 'backend' | 'handler
   handlers: WorkerOptions['handlers'] | ((producer: Producer) => WorkerOptions['handlers']);
   /** Where the virtual clock starts. Default: the present. */
   now?: Date;
+  /** Makes the harness refuse what this backend refuses, such as `unique` and `ctx.progress`. */
+  like?: 'rabbitmq' | 'zeromq';
 }
 
 export interface Enqueued {
@@ -51,14 +54,22 @@ export interface Harness {
   close(): Promise<void>;
 }
 
+/** The groups of features that each broker lacks. */
+const LACKS: Record<NonNullable<HarnessOptions['like']>, Partial<Backend>> = {
+  rabbitmq: { name: 'rabbitmq', records: undefined, lookup: undefined },
+  zeromq: { name: 'zeromq', records: undefined, schedules: undefined },
+};
+
 /** A job that comes back at once for ever would otherwise hang the test. */
 const MAX_RUNS_OF_ONE_JOB = 10_000;
 
 /** Creates a harness. It needs nothing from a test runner. Handler timeouts still follow real time. */
 export function createHarness(options: HarnessOptions): Harness {
-  const { handlers, now: start = new Date(), ...rest } = options;
+  const { handlers, now: start = new Date(), like, ...rest } = options;
   const clock = new VirtualClock(opt.parseValue('createHarness: now', start, opt.date).getTime());
   const backend = memory({ clock });
+  if (like !== undefined)
+    Object.assign(backend, LACKS[opt.parseValue('createHarness: like', like, opt.oneOf('rabbitmq', 'zeromq'))]);
   const admin = createAdmin({ backend });
   const enqueued: Enqueued[] = [];
   const producer = createProducer({
@@ -76,6 +87,7 @@ export function createHarness(options: HarnessOptions): Harness {
   });
   const worker = createWorker({
     logger: false,
+    rolloutGrace: 0,
     ...rest,
     backend,
     handlers: typeof handlers === 'function' ? handlers(producer) : handlers,
@@ -102,10 +114,10 @@ export function createHarness(options: HarnessOptions): Harness {
     return JSON.stringify([runsInAll, counts]);
   }
 
-  /** The backend delivers on the next turn of the event loop, so quiet means that two turns changed nothing. */
+  /** The backend delivers on the next turn of the event loop, so quiet means that three turns changed nothing. */
   async function settle(): Promise<void> {
     runs.clear();
-    for (let quietTurns = 0; quietTurns < 2; ) {
+    for (let quietTurns = 0; quietTurns < 3; ) {
       const before = await progress();
       await nextTurn();
       if (endless) throw new HoldfastError('limit', `${endless} ran ${MAX_RUNS_OF_ONE_JOB} times without time passing`);

@@ -58,7 +58,7 @@ export class DeadlineTimer {
     });
   }
 
-  /** Leaves an alarm that is already set as it is, without reading the clock. */
+  /** Leaves a timer that is already set as it is, without reading the clock. */
   fireWithin(millis: number): void {
     if (this.#time === Infinity) this.fireBy(this.#clock.now() + millis);
   }

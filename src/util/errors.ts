@@ -19,7 +19,13 @@ export type ErrorCode =
   /** A handler or a request took too long. */
   | 'timeout'
   /** The handler of a request failed. */
-  | 'request-failed';
+  | 'request-failed'
+  /** The job whose result was asked for is dead, dropped or cancelled. */
+  | 'job-failed'
+  /** No job has this id, or its record has been pruned. */
+  | 'unknown-job'
+  /** The job has been cancelled. This is the reason of its handler's signal. */
+  | 'cancelled';
 
 /** Every error that holdfast raises on purpose. Branch on `code`; the message is for people. */
 export class HoldfastError extends Error {
@@ -58,8 +64,12 @@ function brand(type: { prototype: Error }, mark: symbol): void {
   });
 }
 
+/** Whether another attempt would be of no use. A backend that cannot do something never learns to. */
 export function isFatal(thrown: unknown): boolean {
-  return types.isNativeError(thrown) && FATAL in thrown;
+  return (
+    types.isNativeError(thrown) &&
+    (FATAL in thrown || (thrown instanceof HoldfastError && thrown.code === 'unsupported'))
+  );
 }
 
 /** The `code` of an error from holdfast, Node or a library. */

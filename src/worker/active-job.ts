@@ -1,47 +1,157 @@
-import type { Delivery } from '../contract/index.ts';
-import type { RetryPolicy } from '../definitions/retry.ts';
-import type { Reading } from '../formats/format.ts';
+import type { Delivery } from '../backends/backend.ts';
+import type { JobRecord } from '../definitions/job-record.ts';
+import type { Queue } from '../definitions/queue.ts';
+import { DEFAULT_RETRY, type RetryPolicy } from '../definitions/retry.ts';
+import type { DeadLetter } from '../formats/dead-letter.ts';
 import { inCleanContext } from '../util/clean-context.ts';
 import { isFatal, messageWithCauses } from '../util/errors.ts';
-import { LinkedNode } from '../util/linked-set.ts';
-import type { Recorded } from './context.ts';
+import type { RunningWorker } from './config.ts';
 import type { Handler } from './handler.ts';
+import { HAND_BACK, type Outcome } from './next-state.ts';
+import type { Run } from './run.ts';
 
-/** How a run ended, if not in success. */
-export type Outcome =
-  | { readonly kind: 'retry'; readonly reason: string; readonly error: unknown; readonly delay: number | undefined }
-  | { readonly kind: 'defer'; readonly reason: string; readonly delay: number; readonly pause: boolean }
-  | { readonly kind: 'fail'; readonly reason: string; readonly error: unknown }
-  | { readonly kind: 'drop'; readonly reason: string };
+/** A queue with the worker's handlers for it, by the names of their jobs. */
+export interface HandledQueue {
+  readonly queue: Queue;
+  readonly handlers: ReadonlyMap<string, Handler>;
+}
 
-const RECORDED = Object.freeze({}) as Recorded;
-
-/** A delivery that has been read and has a handler, from then until it is settled. */
-export class ActiveJob extends LinkedNode {
-  /** Its place in the order that the lane admitted its tasks in. */
-  arrival = 0;
+/**
+ * A job that the worker holds, from its delivery until its next state is stored.
+ *
+ *   decoding ──▶ waiting ──▶ starting ──▶ running ──▶ completing
+ *       └───────────┴───────────┴── gets an outcome ──────▲
+ */
+export class ActiveJob {
+  state: 'decoding' | 'waiting' | 'starting' | 'running' | 'completing' = 'decoding';
+  readonly worker: RunningWorker;
+  readonly queue: Queue;
+  readonly handlers: HandledQueue['handlers'];
   readonly delivery: Delivery;
-  readonly reading: Reading;
-  readonly handler: Handler;
-  readonly payload: unknown;
-  retry: RetryPolicy;
+  /** Its place in the order of this queue's deliveries. */
+  readonly arrival: number;
+  /** On the monotonic clock, as is `startedAt`. */
+  readonly receivedAt: number;
+  record: JobRecord;
+
+  // These are set by decoding.
+  handler: Handler | undefined;
+  payload: unknown;
+  retry: RetryPolicy = DEFAULT_RETRY;
   key: string | undefined;
   rateKey = '';
-  /** On the first task of a batch: all of its tasks, this one included. */
-  batch: ActiveJob[] | undefined;
-  /** On the monotonic clock. */
-  startedAt = 0;
-  outcome: Outcome | undefined;
-  result: unknown;
-  #controller: AbortController | undefined;
 
-  constructor(delivery: Delivery, reading: Reading, handler: Handler, payload: unknown) {
-    super();
+  run: Run | undefined;
+  /** A suspect's count of crashes is raised in the backend, in case the process dies now. */
+  isCounted = false;
+  /** 0 if the handler has not started. */
+  startedAt = 0;
+  duration = 0;
+  /** What the handler returned. */
+  returned: unknown;
+  /** The latest value of `ctx.progress`, as JSON. */
+  progress: string | undefined;
+
+  /** `forward` is for a job that only waits here on its way to another queue. */
+  outcome: Outcome | { readonly kind: 'forward' } | undefined;
+  /** When its next state was worked out, in milliseconds since the epoch. */
+  decidedAt = 0;
+  /** The backend's error, if it can never store that state. */
+  refusal: unknown;
+  /** Set if the job has died, wherever its dead letter goes. */
+  deadLetter: DeadLetter | undefined;
+
+  #controller: AbortController | undefined;
+  #resume: (() => void) | undefined;
+
+  constructor(
+    worker: RunningWorker,
+    { queue, handlers }: HandledQueue,
+    delivery: Delivery,
+    arrival: number,
+    receivedAt: number,
+  ) {
+    this.worker = worker;
+    this.queue = queue;
+    this.handlers = handlers;
     this.delivery = delivery;
-    this.reading = reading;
-    this.handler = handler;
-    this.payload = payload;
-    this.retry = handler.retry;
+    this.record = delivery.job;
+    this.arrival = arrival;
+    this.receivedAt = receivedAt;
+  }
+
+  get crashes(): number {
+    return this.delivery.crashes;
+  }
+
+  /** What was thrown, if that is how the job failed. */
+  get error(): unknown {
+    return this.outcome && 'error' in this.outcome ? this.outcome.error : undefined;
+  }
+
+  /** The first outcome stands. */
+  setOutcome(outcome: NonNullable<ActiveJob['outcome']>): void {
+    this.outcome ??= outcome;
+  }
+
+  recordError(error: unknown): void {
+    const reason = messageWithCauses(error);
+    this.setOutcome(
+      isFatal(error)
+        ? { kind: 'fail', cause: 'fatal', reason, error }
+        : { kind: 'retry', reason, error, delay: undefined },
+    );
+  }
+
+  /** A broken backoff function must not cost the job its retry. */
+  backoff(attempt: number, error: unknown): number {
+    try {
+      return this.retry.backoff(attempt, error);
+    } catch (failure) {
+      this.worker.events.problem(`The backoff of ${this.record.name} failed, so the default is used`, failure);
+      return DEFAULT_RETRY.backoff(attempt, error);
+    }
+  }
+
+  /** What `processJob` awaits while the job waits for something. It resolves at the next `resume`. */
+  suspend(): Promise<void> {
+    return new Promise((resolve) => {
+      this.#resume = resolve;
+    });
+  }
+
+  resume(): void {
+    this.#resume?.();
+    this.#resume = undefined;
+  }
+
+  /** Like `suspend`, but it also resumes when `work` resolves. */
+  waitFor(work: Promise<unknown>): Promise<void> {
+    void work.then(() => this.resume());
+    return this.suspend();
+  }
+
+  /** Ends the current wait with an outcome. */
+  interrupt(outcome: Outcome): void {
+    this.setOutcome(outcome);
+    this.resume();
+  }
+
+  /** Hands the job back, whatever has been recorded. A running handler is asked to end, and is waited for. */
+  giveUp(reason: Error): void {
+    if (this.state === 'completing') return;
+    this.outcome = HAND_BACK;
+    if (this.state === 'running') this.abort(reason);
+    else this.resume();
+  }
+
+  /** Drops a job that has passed its queue's `messageTtl`, or will have after `delay` more milliseconds. */
+  dropIfExpired(delay = 0): boolean {
+    const { messageTtl } = this.queue;
+    if (messageTtl === undefined || this.worker.backend.traits.enforcesTtl) return false;
+    if (this.worker.clock.now() + delay - this.record.dueAt <= messageTtl) return false;
+    this.interrupt({ kind: 'drop', reason: `it could not start within the queue's messageTtl of ${messageTtl} ms` });
+    return true;
   }
 
   get signal(): AbortSignal {
@@ -53,23 +163,9 @@ export class ActiveJob extends LinkedNode {
     this.#controller ??= new AbortController();
     inCleanContext(() => this.#controller?.abort(reason));
   }
-
-  record(outcome: Outcome): Recorded {
-    this.outcome ??= outcome;
-    return RECORDED;
-  }
-
-  recordError(error: unknown): void {
-    const reason = messageWithCauses(error);
-    this.record(isFatal(error) ? { kind: 'fail', reason, error } : { kind: 'retry', reason, error, delay: undefined });
-  }
 }
 
 /** Higher priority first, and then first come, first served. */
 export function byPriority(a: ActiveJob, b: ActiveJob): number {
-  return b.reading.priority - a.reading.priority || a.arrival - b.arrival;
-}
-
-export function membersOf(task: ActiveJob): readonly ActiveJob[] {
-  return task.batch ?? [task];
+  return b.record.priority - a.record.priority || a.arrival - b.arrival;
 }

@@ -1,116 +1,127 @@
-import { setMaxListeners } from 'node:events';
-import type { Delivery, Outgoing } from '../contract/index.ts';
-import { withResolvers } from '../util/async.ts';
-import { type Clock, DeadlineTimer, monotonicClock } from '../util/clock.ts';
-import { codeOf, HoldfastError } from '../util/errors.ts';
-import { addressedTo, type Destination, withDestination } from './forwarding.ts';
-import type { Reporter } from './reporter.ts';
+import type { Delivery, Settlement, Subscription, Transition } from '../backends/backend.ts';
+import { isPermanent } from '../backends/errors.ts';
+import type { Attempt } from '../backends/features.ts';
+import { MAX_REASON_LENGTH, MAX_STACK_LENGTH } from '../formats/dead-letter.ts';
+import { noop, oncePerTick, type Resolvers, withResolvers } from '../util/async.ts';
+import { DeadlineTimer, monotonicClock } from '../util/clock.ts';
+import { codeOf, stackOf } from '../util/errors.ts';
+import { PROCESS_NAME } from '../util/process-name.ts';
+import { truncate } from '../util/text.ts';
+import { sleep } from '../util/timers.ts';
+import type { ActiveJob } from './active-job.ts';
 
-const STORE_AGAIN_AFTER = 500;
-const FORWARD_AGAIN_AFTER = 5000;
+const RETRY_AFTER_MS = 500;
+const SAVE_PROGRESS_EVERY_MS = 1000;
 
-/** Trying again would give the same error, because it is the packet itself that the backend cannot take. */
-function isPermanent(error: unknown): boolean {
-  return ['limit', 'invalid-option', 'unsupported'].includes(codeOf(error) as string);
+type JobSettlement = Settlement & { readonly job: ActiveJob };
+
+/** The one place where a job's next state is stored. It sends those of a tick together, and then emits their events. */
+export class Completer {
+  /** It is set once the worker has subscribed, before any job is delivered. */
+  subscription: Subscription | undefined;
+  #batch: JobSettlement[] = [];
+  /** It resolves with the deliveries of the batch that were no longer the worker's. */
+  #stored: Resolvers<ReadonlySet<Delivery>> = withResolvers();
+  readonly #flushSoon = oncePerTick(() => this.#flush());
+  readonly #unsavedProgress = new Set<ActiveJob>();
+  readonly #progressTimer = new DeadlineTimer(monotonicClock, () => this.#saveProgress());
+  #progressSavedAt = -Infinity;
+
+  /**
+   * Stores a job's next state, and tries again for as long as that takes. If the worker stops first, the job goes back
+   * to its queue as it was. If the backend can never hold the job, this sets `job.refusal`.
+   */
+  complete(job: ActiveJob, transition: Transition): Promise<unknown> {
+    const keep = job.handler ? job.handler.definition.keep : job.queue.keep;
+    const attempt = job.worker.backend.records && attemptOf(job);
+    return this.#add({ job, delivery: job.delivery, transition, attempt, progress: job.progress, keep });
+  }
+
+  /** Stores the progress and count of crashes of a job that the worker keeps. It resolves with false if the claim is lost. */
+  async update(job: ActiveJob): Promise<boolean> {
+    const { delivery, progress, crashes, isCounted } = job;
+    const lost = await this.#add({
+      job,
+      delivery,
+      transition: { to: 'running', crashes: crashes + Number(isCounted) },
+      progress,
+    });
+    return !lost.has(delivery);
+  }
+
+  setProgress(job: ActiveJob, json: string): void {
+    if (job.state !== 'running') return;
+    job.progress = json;
+    this.#unsavedProgress.add(job);
+    this.#progressTimer.fireBy(this.#progressSavedAt + SAVE_PROGRESS_EVERY_MS);
+  }
+
+  close(): void {
+    this.#progressTimer.clear();
+  }
+
+  #add(settlement: JobSettlement): Promise<ReadonlySet<Delivery>> {
+    this.#batch.push(settlement);
+    this.#flushSoon();
+    return this.#stored.promise;
+  }
+
+  #flush(): void {
+    void this.#store(this.#batch).then(this.#stored.resolve);
+    this.#batch = [];
+    this.#stored = withResolvers();
+  }
+
+  async #store(batch: readonly JobSettlement[]): Promise<ReadonlySet<Delivery>> {
+    const { lost, failed } = await (this.subscription as Subscription).settle(batch);
+    const again: JobSettlement[] = [];
+    for (const settlement of batch) {
+      const { job, delivery, transition } = settlement;
+      if (failed.has(delivery)) {
+        if (shouldRetry(settlement, failed.get(delivery))) again.push(settlement);
+      } else if (transition.to !== 'running' && !lost.has(delivery)) job.worker.events.settled(job, transition);
+    }
+    if (again[0]) {
+      await sleep(RETRY_AFTER_MS, undefined, { signal: again[0].job.worker.shutdownSignal }).catch(noop);
+      await this.#store(again);
+    }
+    return lost;
+  }
+
+  #saveProgress(): void {
+    this.#progressSavedAt = monotonicClock.now();
+    // The progress of a job that has ended is stored with its next state.
+    for (const job of this.#unsavedProgress) if (job.state === 'running') void this.update(job);
+    this.#unsavedProgress.clear();
+  }
 }
 
-/** Sees successors through to durability, however long the backend takes. None of this holds a slot. */
-export class Completer {
-  /** How many settlements are under way. */
-  count = 0;
-  readonly #reporter: Reporter;
-  readonly #clock: Clock;
-  readonly #changed: () => void;
-  readonly #alarm = new DeadlineTimer(monotonicClock, () => this.#tryAgain());
-  #nextTry = withResolvers();
-  readonly #givingUp = new AbortController();
-
-  constructor(reporter: Reporter, clock: Clock, changed: () => void) {
-    this.#reporter = reporter;
-    this.#clock = clock;
-    this.#changed = changed;
-    setMaxListeners(0, this.givenUp);
-  }
-
-  get givenUp(): AbortSignal {
-    return this.#givingUp.signal;
-  }
-
-  track(settlement: Promise<unknown>): void {
-    this.count++;
-    settlement.then(this.#untrack, (error: unknown) => {
-      this.#reporter.problem('A job could not be settled', error);
-      this.#untrack();
-    });
-  }
-
-  /**
-   * Resolves with whether the successor was stored. If the backend can never take it, `refused` gets the delivery.
-   * After any other failure it is tried again until the worker stops, and then the original is handed back.
-   */
-  async replace(delivery: Delivery, successor: Outgoing, refused?: (refusal: unknown) => void): Promise<boolean> {
-    for (;;) {
-      try {
-        await delivery.replace(successor);
-        return true;
-      } catch (error) {
-        if (refused && isPermanent(error)) {
-          refused(error);
-          return false;
-        }
-        this.#reporter.problem('A copy or dead letter could not be stored, so its original is kept', error);
-        if (this.givenUp.aborted || codeOf(error) === 'closed') break;
-        this.#alarm.fireWithin(STORE_AGAIN_AFTER);
-        await this.#nextTry.promise;
-      }
-    }
-    delivery.handBack();
+function shouldRetry({ job, transition }: JobSettlement, error: unknown): boolean {
+  if (transition.to === 'held' && isPermanent(error)) {
+    job.refusal = error;
     return false;
   }
+  job.worker.events.problem("A job's next state could not be stored, so the worker keeps the job", error);
+  // An update that was sent again could overtake a later one.
+  return transition.to !== 'running' && !job.worker.shutdownSignal.aborted && codeOf(error) !== 'closed';
+}
 
-  /**
-   * Sends a packet on and then lets the delivery go. While the destination is down, the packet is held here.
-   * If the destination can never take it, `refused` gets the delivery, and resolves with true if it has stored it.
-   */
-  async forward(
-    delivery: Delivery,
-    packet: Outgoing,
-    destination: Destination,
-    refused: (refusal: unknown) => unknown,
-  ): Promise<boolean> {
-    const { backend, queue } = destination;
-    try {
-      await backend.publish(queue, [addressedTo(destination, packet)]);
-    } catch (error) {
-      const where = `${queue.name} on ${backend.address}`;
-      if (isPermanent(error)) {
-        this.#reporter.problem(`A job can never be forwarded to ${where}`, error);
-        return (await refused(error)) === true;
-      }
-      this.#reporter.problem(`Nothing can be forwarded to ${where} for now`, error);
-      return this.replace(
-        delivery,
-        withDestination(destination, { ...packet, dueAt: this.#clock.now() + FORWARD_AGAIN_AFTER }),
-      );
-    }
-    delivery.finish();
-    return true;
-  }
-
-  /** Makes the next failure final. */
-  giveUp(): void {
-    this.#givingUp.abort(new HoldfastError('closed', 'the worker has stopped'));
-    this.#alarm.clear();
-    this.#tryAgain();
-  }
-
-  #tryAgain(): void {
-    this.#nextTry.resolve();
-    this.#nextTry = withResolvers();
-  }
-
-  readonly #untrack = (): void => {
-    this.count--;
-    this.#changed();
+/** Describes the job's run for its record. A run that the worker cut short and handed back is no attempt. */
+function attemptOf(job: ActiveJob): Attempt | undefined {
+  const { outcome } = job;
+  const duration = Math.round(job.duration * 100) / 100;
+  const startedAt = Math.round(job.decidedAt - duration);
+  if (outcome?.kind === 'success') return { startedAt, duration, worker: PROCESS_NAME, outcome: 'done' };
+  if (!outcome || !('reason' in outcome) || outcome.kind === 'refuse') return undefined;
+  // An error in a `key` function spends an attempt though the handler has not started.
+  if (job.startedAt === 0 && outcome.kind !== 'retry') return undefined;
+  const stack = stackOf(job.error);
+  return {
+    startedAt,
+    duration,
+    worker: PROCESS_NAME,
+    outcome: job.deadLetter ? 'fail' : outcome.kind,
+    reason: truncate(outcome.reason, MAX_REASON_LENGTH),
+    stack: stack && truncate(stack, MAX_STACK_LENGTH),
   };
 }

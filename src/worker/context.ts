@@ -1,7 +1,11 @@
-import type { Headers } from '../contract/index.ts';
+import { recordsOf } from '../backends/errors.ts';
+import type { Headers } from '../definitions/job-record.ts';
+import { encodePayload } from '../formats/payload.ts';
+import { headersOnWire } from '../formats/wire.ts';
 import { errorMessage } from '../util/errors.ts';
 import * as opt from '../util/options.ts';
 import type { ActiveJob } from './active-job.ts';
+import type { Outcome } from './next-state.ts';
 
 declare const recorded: unique symbol;
 
@@ -10,8 +14,11 @@ export interface Recorded {
   readonly [recorded]: true;
 }
 
+const RECORDED = Object.freeze({}) as Recorded;
+const MAX_PROGRESS_BYTES = 64 * 1024;
+
 export interface DeferOptions {
-  /** Also rests this handler in this worker for the delay, so that the backlog waits and this job runs first. */
+  /** Also pauses this handler in this worker for the delay, so that the backlog waits and this job runs first. */
   pause?: boolean;
 }
 
@@ -30,10 +37,18 @@ export interface Context {
   readonly correlationId: string | undefined;
   /** Names are in lower case. */
   readonly headers: Headers;
-  /** Aborts when the handler times out, or is still running at the end of `shutdownTimeout`. */
+  /**
+   * Aborts when the handler is to give up: at its timeout, at the end of `shutdownTimeout`, when the job is cancelled,
+   * and when the worker has lost its claim on the job. What the handler does after that changes nothing.
+   */
   readonly signal: AbortSignal;
+  /** Aborts when the worker's `stop()` begins, so that a long job can save its place and defer itself. */
+  readonly stopping: AbortSignal;
   /** What has been recorded so far, for middleware to see. A throw is recorded after the middleware has ended. */
   readonly outcome: { readonly kind: 'retry' | 'defer' | 'fail' | 'drop'; readonly reason: string } | undefined;
+
+  /** Sets the job's progress to any JSON value of up to 64 KiB. The last one is stored about once a second. Brokers refuse it. */
+  readonly progress: (value: unknown) => void;
 
   /** Tries again after the policy's backoff. Spends an attempt. */
   readonly retry: (reason?: string) => Recorded;
@@ -48,7 +63,7 @@ export interface Context {
 }
 
 /** Everything that takes an allocation is a getter, so a handler pays only for what it uses. */
-export class TaskContext implements Context {
+export class JobContext implements Context {
   readonly id: string;
   readonly name: string;
   readonly queue: string;
@@ -58,36 +73,50 @@ export class TaskContext implements Context {
   readonly deferrals: number;
   readonly priority: number;
   readonly correlationId: string | undefined;
-  readonly #task: ActiveJob;
+  readonly #job: ActiveJob;
 
-  constructor(task: ActiveJob) {
-    const { reading, retry, handler } = task;
-    this.id = reading.id;
-    this.name = reading.name;
-    this.queue = handler.definition.queue.name;
-    this.attempt = reading.attempt;
+  constructor(job: ActiveJob) {
+    const { record, retry, queue } = job;
+    this.id = record.id;
+    this.name = record.name;
+    this.queue = queue.name;
+    this.attempt = record.attempt;
     this.maxAttempts = retry.maxAttempts;
-    this.isLastAttempt = reading.attempt >= retry.maxAttempts;
-    this.deferrals = reading.deferrals;
-    this.priority = reading.priority;
-    this.correlationId = reading.correlationId;
-    this.#task = task;
+    this.isLastAttempt = record.attempt >= retry.maxAttempts;
+    this.deferrals = record.deferrals;
+    this.priority = record.priority;
+    this.correlationId = record.correlationId;
+    this.#job = job;
   }
 
   get enqueuedAt(): Date {
-    return new Date(this.#task.reading.enqueuedAt);
+    return new Date(this.#job.record.enqueuedAt);
   }
 
   get headers(): Headers {
-    return Object.freeze(this.#task.delivery.packet.headers);
+    return Object.freeze(headersOnWire(this.#job.record, this.#job.queue.format));
   }
 
   get signal(): AbortSignal {
-    return this.#task.signal;
+    return this.#job.signal;
+  }
+
+  get stopping(): AbortSignal {
+    return this.#job.worker.stopping;
   }
 
   get outcome(): Context['outcome'] {
-    return this.#task.outcome;
+    const { outcome } = this.#job;
+    return outcome && 'reason' in outcome && outcome.kind !== 'refuse' ? outcome : undefined;
+  }
+
+  get progress(): Context['progress'] {
+    return (value) => {
+      const { backend, limits, completer } = this.#job.worker;
+      recordsOf(backend, "store a job's progress");
+      const json = encodePayload(value, undefined, undefined, { ...limits, payloadBytes: MAX_PROGRESS_BYTES });
+      completer.setProgress(this.#job, json as string);
+    };
   }
 
   get retry(): Context['retry'] {
@@ -100,7 +129,7 @@ export class TaskContext implements Context {
 
   get defer(): Context['defer'] {
     return (delay, reason = 'deferred by the handler', options) =>
-      this.#task.record({
+      this.#record({
         kind: 'defer',
         delay: opt.parseValue('ctx.defer: delay', delay, opt.delay),
         reason: errorMessage(reason),
@@ -109,14 +138,19 @@ export class TaskContext implements Context {
   }
 
   get fail(): Context['fail'] {
-    return (reason) => this.#task.record({ kind: 'fail', reason: errorMessage(reason), error: undefined });
+    return (reason) => this.#record({ kind: 'fail', cause: 'fatal', reason: errorMessage(reason), error: undefined });
   }
 
   get drop(): Context['drop'] {
-    return (reason) => this.#task.record({ kind: 'drop', reason: errorMessage(reason) });
+    return (reason) => this.#record({ kind: 'drop', reason: errorMessage(reason) });
+  }
+
+  #record(outcome: Outcome): Recorded {
+    this.#job.setOutcome(outcome);
+    return RECORDED;
   }
 
   #retry(delay: number | undefined, reason = 'the handler asked for a retry'): Recorded {
-    return this.#task.record({ kind: 'retry', delay, reason: errorMessage(reason), error: undefined });
+    return this.#record({ kind: 'retry', delay, reason: errorMessage(reason), error: undefined });
   }
 }

@@ -13,7 +13,7 @@ export interface RunEvent extends JobEvent {
   readonly duration: number;
 }
 
-/** `retried`, `deferred` and `dead` are emitted once the copy or dead letter is durable. Times are in milliseconds. */
+/** An event that tells how a run ended is emitted once the backend has stored that. Times are in milliseconds. */
 export interface WorkerEvents {
   /** `waited` is the time since the job was due. */
   started: JobEvent & { readonly waited: number };

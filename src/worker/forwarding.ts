@@ -1,144 +1,136 @@
-// Copies and dead letters that are bound for another queue. Until they can go, they wait in their own queue
-// with a header that says where to, so they are as durable as any other held packet.
-import { type Backend, bytesOf, type Outgoing, type Packet, type QueueSpec, without } from '../contract/index.ts';
-import { type QueueRef, queueOf } from '../definitions/definition.ts';
-import { MAX_LIMITS } from '../definitions/limits.ts';
-import { countersOf, withQueue } from '../formats/envelope.ts';
-import { ownHeaders, readHeaders } from '../formats/headers.ts';
-import { formats } from '../formats/index.ts';
-import { readAny } from '../formats/job-info.ts';
-import { errorMessage, HoldfastError } from '../util/errors.ts';
-import { identifier, parseValue, record } from '../util/options.ts';
+// Sends retries and dead letters to another queue. Until they can go, they are held in their own queue with a header
+// that says where to, so they are as durable as any other held job.
+import type { Transition } from '../backends/backend.ts';
+import { isPermanent } from '../backends/errors.ts';
+import { type JobRecord, type NewJob, without } from '../definitions/job-record.ts';
+import type { QueueSpec } from '../definitions/queue.ts';
+import { readFailure } from '../formats/dead-letter.ts';
+import { withQueue } from '../formats/envelope.ts';
+import { maxHeaderBytesOnWire, ownHeaders, readHeaders } from '../formats/headers.ts';
+import { fromWire, headersOnWire, toWire } from '../formats/wire.ts';
+import { bytesOf } from '../util/body.ts';
+import { errorMessage } from '../util/errors.ts';
+import { identifier, parseValue, record as recordRule } from '../util/options.ts';
 import type { ActiveJob } from './active-job.ts';
-import type { Handler } from './handler.ts';
+import { type Destination, destinationOf } from './destinations.ts';
+import type { RetrySlot } from './handler.ts';
 
-const FORWARD = 'x-holdfast-forward';
+const DESTINATION = 'x-holdfast-forward';
+const RETRY_AFTER_MS = 5000;
 
-export interface Destination {
-  readonly slot: 'outRetry' | 'deadLetter';
-  readonly handler: Handler;
-  readonly backend: Backend;
-  readonly queue: QueueSpec;
+export function hasDestination({ headers }: JobRecord): boolean {
+  return headers[DESTINATION] !== undefined;
 }
 
-/** Where a handler's slot leads, if the handler sets it. `name` overrides the queue's name. */
-export function destinationOf(
-  handler: Handler,
-  slot: Destination['slot'],
-  source: Backend,
-  name?: string,
-): Destination | undefined {
-  const given: { backend?: Backend; to?: QueueRef } | 'drop' | undefined = handler[slot];
-  if (typeof given !== 'object') return undefined;
-  const own = handler.definition.queue;
-  const to = queueOf(given.to ?? own);
-  let queue: QueueSpec = typeof to === 'string' ? { ...own, name: to, messageTtl: undefined } : to;
-  if (name !== undefined && name !== queue.name) queue = { ...queue, name };
-  return { slot, handler, backend: given.backend ?? source, queue };
+function withDestination(job: JobRecord, { slot, handler, queue }: Destination): NewJob {
+  const destination = new URLSearchParams({ slot, handler: handler.definition.name, queue: queue.name });
+  return { ...job, kind: undefined, headers: { ...job.headers, [DESTINATION]: destination.toString() } };
 }
 
-export function withDestination({ slot, handler, queue }: Destination, packet: Outgoing): Outgoing {
-  const mark = new URLSearchParams({ slot, handler: handler.definition.name, queue: queue.name });
-  return { ...packet, headers: { ...packet.headers, [FORWARD]: mark.toString() } };
+/** Applies the handler's `outRetry` option to a job that is about to be held for a retry. */
+export function throughRetrySlot(job: ActiveJob, retry: NewJob): NewJob {
+  const { handler, queue, worker } = job;
+  const destination = handler && destinationOf(handler, 'outRetry', worker.backend);
+  if (!destination) return retry;
+  const { to, transform } = handler.outRetry as RetrySlot;
+  // A fan-out subscription gets messages of many names, and a retry keeps its own unless the slot gives another.
+  let edited = queue.format === 'message' && to ? { ...retry, name: destination.queue.name } : retry;
+  try {
+    if (transform) edited = applyTransform(job, edited, transform);
+  } catch (error) {
+    // A broken transform must not cost the job its retry.
+    worker.events.problem(`The outRetry transform of ${retry.name} failed, so the copy is not edited`, error);
+  }
+  // A job's name chooses its handler, and a message's name chooses its queue.
+  const [from, target] = queue.format === 'job' ? [queue.name, destination.queue.name] : [retry.name, edited.name];
+  if (destination.backend === worker.backend && target === from) return edited;
+  const marked = { ...edited, name: queue.format === 'job' ? edited.name : retry.name };
+  return withDestination(marked, { ...destination, queue: { ...destination.queue, name: target } });
 }
 
-/** The packet as its destination is to get it: ready now, and a job with that queue's name in its envelope. */
-export function addressedTo({ backend, queue }: Destination, packet: Outgoing): Outgoing {
-  const priority = Math.min(packet.priority, queue.maxPriority);
-  const ready = { ...packet, priority, dueAt: backend.clock?.now() ?? Date.now() };
-  if (queue.format === 'message') return { ...ready, name: queue.name };
-  const { format, reading } = readAny(packet, undefined);
-  return format === formats.job
-    ? { ...ready, body: withQueue(packet.body, queue.name), counters: countersOf(reading) }
-    : ready;
+function applyTransform(
+  { record, queue, worker }: ActiveJob,
+  retry: NewJob,
+  transform: NonNullable<RetrySlot['transform']>,
+): NewJob {
+  const { id, name, attempt } = record;
+  const { headers, body } = toWire(record, queue.name, queue.format);
+  const draft = { name: retry.name, headers: { ...headersOnWire(retry, queue.format) } };
+  const returned = transform(draft, {
+    id,
+    name,
+    queue: queue.name,
+    attempt,
+    headers: { ...headers },
+    body: Buffer.from(bytesOf(body)),
+  });
+  const copy = typeof returned === 'object' && returned !== null ? returned : draft;
+  const edited = readHeaders(
+    parseValue("The copy's headers", copy.headers, recordRule),
+    maxHeaderBytesOnWire(worker.limits),
+  );
+  return {
+    ...retry,
+    name: parseValue("The copy's name", copy.name, identifier),
+    headers: { ...edited, ...ownHeaders(retry.headers) },
+  };
 }
 
-export function hasDestination(packet: Packet): boolean {
-  return packet.headers[FORWARD] !== undefined;
-}
-
-/** Takes the mark off. There is no destination if the handler has lost that slot since the packet was marked. */
-export function readDestination(
-  marked: Packet,
-  handlers: ReadonlyMap<string, Handler>,
-  source: Backend,
-): { packet: Outgoing; dead: boolean; destination: Destination | undefined } {
-  const mark = new URLSearchParams(marked.headers[FORWARD]);
-  const dead = mark.get('slot') === 'deadLetter';
-  const handler = handlers.get(mark.get('handler') ?? '');
+/**
+ * Sends on a job that has been held for its destination. It gives nothing if the destination can never take the job,
+ * whose outcome is then a failure.
+ */
+export async function forwardWaitingJob(job: ActiveJob): Promise<Transition | undefined> {
+  const mark = new URLSearchParams(job.record.headers[DESTINATION]);
+  const isDead = mark.get('slot') === 'deadLetter';
+  const handler = job.handlers.get(mark.get('handler') ?? '');
   // Only a transform can choose a queue, so without one the header is not trusted with that.
-  const name = !dead && handler?.outRetry?.transform ? identifier.read(mark.get('queue'), '') : undefined;
-  const destination = handler && destinationOf(handler, dead ? 'deadLetter' : 'outRetry', source, name);
-  return { packet: { ...marked, headers: without(marked.headers, [FORWARD]) }, dead, destination };
+  const name = !isDead && handler?.outRetry?.transform ? identifier.read(mark.get('queue'), '') : undefined;
+  const destination = handler && destinationOf(handler, isDead ? 'deadLetter' : 'outRetry', job.worker.backend, name);
+  const record = { ...job.record, headers: without(job.record.headers, [DESTINATION]) };
+  job.record = record;
+  job.handler = handler;
+
+  // There is no destination if the handler has lost that option since the job was held. The job then stays here.
+  const sent = destination && (await forward(job, record, destination));
+  if (sent && 'to' in sent) return sent;
+  if (isDead) return { to: 'dead', job: { ...record, kind: 'dead' } };
+  if (!sent) return { to: 'held', job: record };
+  const reason = `it cannot be sent to ${destination.queue.name}: ${errorMessage(sent.refusal)}`;
+  job.outcome = { kind: 'fail', cause: 'fatal', reason, error: undefined };
+  return undefined;
 }
 
-/** Runs the slot's transform on a retry's copy, and marks the copy if it is to leave its queue. */
-export function throughRetrySlot(
-  task: ActiveJob,
-  copy: Outgoing,
-  source: Backend,
-  headerBytes: number,
-  transform = true,
-): Outgoing {
-  const { handler, reading, delivery } = task;
-  let destination = destinationOf(handler, 'outRetry', source);
-  if (!destination) return copy;
-  const { kind, queue } = handler.definition;
-  // A fan-out subscription gets messages of many names, and a copy keeps its own unless the slot gives another.
-  let name = kind === 'message' && handler.outRetry?.to ? destination.queue.name : reading.name;
-
-  if (transform && handler.outRetry?.transform) {
-    const draft = { name, headers: { ...copy.headers } };
-    const { id, attempt } = reading;
-    const { packet } = delivery;
-    const retried = {
-      id,
-      name: reading.name,
-      queue: queue.name,
-      attempt,
-      headers: { ...packet.headers },
-      body: Buffer.from(bytesOf(packet.body)),
-    };
-    const edited = handler.outRetry.transform(draft, retried);
-    const result = typeof edited === 'object' && edited !== null ? edited : draft;
-    name = parseValue("The copy's name", result.name, identifier);
-    const headers = readHeaders(parseValue("The copy's headers", result.headers, record), headerBytes);
-    // The counters are not the transform's to change. Without them a message would be retried for ever.
-    copy = { ...copy, headers: { ...headers, ...ownHeaders(copy.headers) } };
-  }
-
-  if (kind === 'job' && name !== reading.name) {
-    const counted = formats.job.read(copy, MAX_LIMITS);
-    copy = formats.job.copy(copy, counted, { ...counted, name }, copy.dueAt);
-  }
-  if (kind === 'message') destination = { ...destination, queue: { ...destination.queue, name } };
-  const stays =
-    destination.backend === source && destination.queue.name === (kind === 'job' ? queue.name : reading.name);
-  return stays ? copy : withDestination(destination, copy);
-}
-
-/** Refuses a destination that cannot take anything, and dead letters that would come back to their own queue. */
-export async function checkDestinations(handler: Handler, source: Backend): Promise<void> {
-  const own = handler.definition.queue.name;
-  for (const slot of ['outRetry', 'deadLetter'] as const) {
-    const destination = destinationOf(handler, slot, source);
-    if (!destination) continue;
-    const { backend, queue } = destination;
-    const where = `The ${slot} of ${handler.definition.name} cannot be ${queue.name} on ${backend.address}`;
-    const reached = source.route ? source.route(queue.name) : queue.name;
-    if (slot === 'deadLetter' && backend.address === source.address && reached === own) {
-      throw new HoldfastError(
-        'invalid-option',
-        `${where}: its dead letters would feed back into the subscription ${own}`,
-      );
+/** Gives the transition that follows a try at sending, or the destination's error if that can never take the job. */
+export async function forward(
+  { queue, worker }: ActiveJob,
+  job: JobRecord,
+  destination: Destination,
+): Promise<Transition | { refusal: unknown }> {
+  try {
+    await destination.backend.enqueue(destination.queue, [addressedTo(destination, job, queue)]);
+  } catch (error) {
+    const where = `${destination.queue.name} on ${destination.backend.address}`;
+    if (isPermanent(error)) {
+      worker.events.problem(`A job can never be forwarded to ${where}`, error);
+      return { refusal: error };
     }
-    if (backend === source && queue.name === own) continue;
-    await backend.declare(queue).catch((cause: unknown) => {
-      throw new HoldfastError(
-        cause instanceof HoldfastError ? cause.code : 'unavailable',
-        `${where}: ${errorMessage(cause)}`,
-        { cause },
-      );
-    });
+    worker.events.problem(`Nothing can be forwarded to ${where} for now`, error);
+    return { to: 'held', job: withDestination({ ...job, dueAt: worker.clock.now() + RETRY_AFTER_MS }, destination) };
   }
+  if (destination.slot === 'outRetry') return { to: 'forwarded' };
+  return { to: 'dropped', reason: `${readFailure(job).reason} (its dead letter went to ${destination.queue.name})` };
+}
+
+/** The job as its destination is to get it. It goes by way of the wire format, since the two queues' formats may differ. */
+function addressedTo({ backend, queue }: Destination, job: JobRecord, source: QueueSpec): NewJob {
+  const message = toWire(job, queue.name, source.format);
+  const name = queue.format === 'message' ? queue.name : message.name;
+  const arriving = fromWire({ ...message, name }, queue.format);
+  return {
+    ...arriving,
+    body: arriving.envelope ? withQueue(arriving.body, queue.name) : arriving.body,
+    priority: Math.min(arriving.priority, queue.maxPriority),
+    dueAt: backend.clock?.now() ?? Date.now(),
+  };
 }

@@ -1,5 +1,7 @@
-import { type Backend, backendRule, type Headers } from '../contract/index.ts';
+import type { Backend } from '../backends/backend.ts';
+import { backendRule } from '../backends/errors.ts';
 import { type Definition, definitionRule, type QueueRef, queueRefRule } from '../definitions/definition.ts';
+import type { Headers } from '../definitions/job-record.ts';
 import { type RetryOptions, type RetryPolicy, retryRule } from '../definitions/retry.ts';
 import type { Schema } from '../definitions/schema.ts';
 import { HoldfastError } from '../util/errors.ts';
@@ -104,10 +106,10 @@ const batchRules = { ...handleRules, rateLimit: opt.nested(rate), size: opt.inte
 
 /**
  * Pairs a job or message with the function that runs it. Returning means done; throwing means try again.
- * For a message that has a `reply`, what it returns is the answer.
+ * What it returns is the result of a job that has a `result`, or the answer to a message that has a `reply`.
  */
 export function handle<Payload, Reply>(
-  job: Definition<never, Payload> & { readonly reply: Schema<Reply, unknown> | undefined },
+  job: Definition<never, Payload> & { readonly [Key in 'reply' | 'result']: Schema<Reply, unknown> | undefined },
   run: (payload: Payload, ctx: Context) => NoInfer<Reply> | Recorded | Promise<NoInfer<Reply> | Recorded>,
   options?: HandleOptions<Payload>,
 ): Handler {
@@ -123,6 +125,7 @@ export function handleBatch<Payload>(
 ): Handler {
   const where = `handleBatch(${opt.parseValue('handleBatch: the job', job, definitionRule).name})`;
   if (job.reply) throw new HoldfastError('invalid-option', `${where}: a batch cannot answer requests; use handle`);
+  if (job.result) throw new HoldfastError('invalid-option', `${where}: a batch cannot return results; use handle`);
   const { size = 100, wait = 20, ...settings } = opt.parseOptions(where, options, batchRules);
   return createHandler(where, job, run, settings, { size, wait });
 }

@@ -1,91 +1,58 @@
-// Calls a handler through its middleware, and records on each task how that went. Nothing here throws or rejects.
-import { isThenable, withResolvers } from '../util/async.ts';
-import { inCleanContext } from '../util/clean-context.ts';
+// Calls a handler through its middleware, and records on the job how that went. Nothing here throws or rejects.
+import { isThenable } from '../util/async.ts';
 import type { ActiveJob } from './active-job.ts';
-import { type Context, TaskContext } from './context.ts';
-import type { BatchItem } from './handler.ts';
+import { type Context, JobContext } from './context.ts';
+import type { Run } from './run.ts';
 
 /** Wraps every handler of a worker. It may use `ctx` as a handler does, and need not call `next`. */
 export type Middleware = (payload: unknown, ctx: Context, next: () => Promise<void>) => unknown;
 
-/** Calls `ended` when the handler has returned or thrown, at once if it is synchronous. */
-export function invoke(task: ActiveJob, middleware: readonly Middleware[], ended: (task: ActiveJob) => void): void {
-  if (task.batch || middleware.length > 0) {
-    void (task.batch ? runBatch(task, task.batch, middleware) : runOne(task, middleware)).then(() => ended(task));
-    return;
-  }
+/** Gives nothing if the handler is synchronous. The promise also resolves if the runner resumes the job, as at a timeout. */
+export function invoke(job: ActiveJob, middleware: readonly Middleware[]): Promise<void> | undefined {
+  const { handler, batch } = job.run as Run;
+  const ctx = new JobContext(job);
   try {
-    const result = task.handler.run(task.payload as never, new TaskContext(task));
-    if (isThenable(result)) {
-      Promise.resolve(result).then(
-        (value) => {
-          task.result = value;
-          ended(task);
-        },
-        (error) => {
-          task.recordError(error);
-          ended(task);
-        },
-      );
-      return;
+    const returned =
+      batch || middleware.length > 0 ? runWrapped(job, ctx, middleware) : handler.run(job.payload as never, ctx);
+    if (!isThenable(returned)) {
+      job.returned = returned;
+      return undefined;
     }
-    task.result = result;
+    Promise.resolve(returned).then(
+      (value) => {
+        job.returned = value;
+        job.resume();
+      },
+      (error) => {
+        job.recordError(error);
+        job.resume();
+      },
+    );
+    return job.suspend();
   } catch (error) {
-    task.recordError(error);
+    job.recordError(error);
+    return undefined;
   }
-  ended(task);
 }
 
-function runOne(task: ActiveJob, middleware: readonly Middleware[]): Promise<void> {
-  return runWrapped(task, middleware, async (ctx) => {
-    task.result = await task.handler.run(task.payload as never, ctx);
-  });
-}
-
-/** Each item goes through the middleware alone. The handler is called once all have come through or dropped out. */
-async function runBatch(
-  { handler }: ActiveJob,
-  tasks: readonly ActiveJob[],
-  middleware: readonly Middleware[],
-): Promise<void> {
-  const items = new Map<ActiveJob, BatchItem<unknown>>();
-  const expected = new Set(tasks);
-  const gathered = withResolvers();
-  const call = gathered.promise.then(async () => {
-    const inOrder = tasks.flatMap((task) => items.get(task) ?? []);
-    if (inOrder.length > 0) await (handler.run as (items: BatchItem<unknown>[]) => unknown)(inOrder);
-  });
-  const arrived = (task: ActiveJob): void => {
-    if (expected.delete(task) && expected.size === 0) gathered.resolve();
-  };
-  const join = (task: ActiveJob, ctx: Context): Promise<void> => {
-    items.set(task, { payload: task.payload, ctx });
-    arrived(task);
-    return call;
-  };
-  await Promise.all(
-    tasks.map((task) =>
-      inCleanContext(() => runWrapped(task, middleware, (ctx) => join(task, ctx))).then(() => arrived(task)),
-    ),
-  );
-}
-
-async function runWrapped(
-  task: ActiveJob,
-  middleware: readonly Middleware[],
-  run: (ctx: Context) => Promise<void>,
-): Promise<void> {
-  const ctx = new TaskContext(task);
+/** Resolves with what the handler returned. */
+async function runWrapped(job: ActiveJob, ctx: Context, middleware: readonly Middleware[]): Promise<unknown> {
+  const { handler, batch } = job.run as Run;
+  const { payload } = job;
+  let returned: unknown;
   const step = async (index: number): Promise<void> => {
     const wrap = middleware[index];
-    if (!wrap) return run(ctx);
+    if (!wrap) {
+      returned = await (batch ? batch.join(job, { payload, ctx }) : handler.run(payload as never, ctx));
+      return;
+    }
     let inner: Promise<void> | undefined;
     let awaited = false;
     let running = false;
     const ended = (): void => {
       running = false;
     };
-    await wrap(task.payload, ctx, () => {
+    await wrap(payload, ctx, () => {
       running = true;
       inner = step(index + 1);
       inner.then(ended, ended);
@@ -94,13 +61,10 @@ async function runWrapped(
       });
     });
     // Middleware that forgot to await `next` must not turn a running or failed handler into a success.
-    if (!awaited || (running && !task.outcome)) await inner;
+    if (!awaited || (running && !job.outcome)) await inner;
   };
-  try {
-    await step(0);
-  } catch (error) {
-    task.recordError(error);
-  }
+  await step(0);
+  return returned;
 }
 
 /** A promise that tells when someone waits for it. */

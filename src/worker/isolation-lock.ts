@@ -1,77 +1,69 @@
-import type { Suspect } from '../contract/index.ts';
-import { type Resolvers, withResolvers } from '../util/async.ts';
-import type { Reporter } from './reporter.ts';
-
 /** A job that was running in this many crashes becomes a dead letter. */
 export const MAX_CRASHES = 5;
 
-/** From this many crashes on, a job runs with nothing beside it, so that the next crash can only be its own. */
-const ALONE_AFTER = 2;
+/** How many suspects may run at once, or share a batch, if one of them has been in this many crashes. */
+export function maxSuspectsAtOnce(crashes: number): number {
+  return [Infinity, Infinity, 8, 2][crashes] ?? 1;
+}
+
+type Step = 'decode' | 'run';
 
 /**
- * Finds the job that kills its process, without blaming those that ran beside it.
+ * Keeps the suspects of a worker apart from each other. Jobs with no crash behind them never take this lock.
  *
- * The first crash makes a suspect of every job that the worker held. Most crashes are no job's doing, so suspects
- * still run together, but each start is now tallied durably. Jobs that were only waiting gain nothing on that tally.
+ * Decoding is quick, so it does not wait for runs. A run waits for all decoding, which could crash beside it.
  */
 export class IsolationLock {
-  readonly #reporter: Reporter;
-  readonly #reopened: () => void;
-  readonly #line: Resolvers<void>[] = [];
-  #running = 0;
-  #alone = false;
+  readonly #steps: Record<Step, Semaphore> = { decode: new Semaphore(), run: new Semaphore() };
 
-  constructor(reporter: Reporter, reopened: () => void) {
-    this.#reporter = reporter;
-    this.#reopened = reopened;
+  /** Calls `granted` when the owner may go ahead, which may be at once. */
+  acquire(step: Step, owner: object, crashes: number, granted: () => void): void {
+    this.#steps[step].waiting.set(owner, { crashes, granted });
+    this.#grant();
   }
 
-  /** False while a job runs alone, or waits to. Nothing may start then. */
-  get open(): boolean {
-    return !this.#alone && this.#line.length === 0;
+  /** This also withdraws an owner that is still waiting. */
+  release(step: Step, owner: object): void {
+    this.#steps[step].remove(owner);
+    this.#grant();
   }
 
-  /** Every run, and every reading of a suspect, is between `enter` and `leave`. */
-  enter(): void {
-    this.#running++;
+  #grant(): void {
+    const { decode, run } = this.#steps;
+    decode.grant();
+    if (decode.isIdle) run.grant();
+  }
+}
+
+/** Admits owners in order of arrival. The holder with the most crashes decides how many there may be. */
+class Semaphore {
+  readonly waiting = new Map<object, { crashes: number; granted(): void }>();
+  readonly #holders = new Map<object, number>();
+  /** How many holders there are with each number of crashes. */
+  readonly #counts: number[] = Array(MAX_CRASHES).fill(0);
+
+  get isIdle(): boolean {
+    return this.waiting.size + this.#holders.size === 0;
   }
 
-  leave(): void {
-    if (--this.#running > 0 || this.open) return;
-    const next = this.#line.shift();
-    this.#alone = next !== undefined;
-    if (!next) {
-      this.#reopened();
-      return;
+  grant(): void {
+    for (const [owner, { crashes, granted }] of this.waiting) {
+      const mostCrashes = Math.max(
+        crashes,
+        this.#counts.findLastIndex((count) => count > 0),
+      );
+      if (this.#holders.size >= maxSuspectsAtOnce(mostCrashes)) return;
+      this.waiting.delete(owner);
+      this.#holders.set(owner, crashes);
+      (this.#counts[crashes] as number)++;
+      granted();
     }
-    this.#running = 1;
-    next.resolve();
   }
 
-  /**
-   * Called after `enter`. Resolves with false if the job is to be given up, and otherwise when it may start.
-   * If it is not `wanted` any more by then, nothing is tallied.
-   */
-  async admit(suspect: Suspect, wanted: () => boolean): Promise<boolean> {
-    // The crash that made it a suspect is not on the tally.
-    const crashes = 1 + ((await suspect.unfinishedRuns().catch(this.#uncounted)) ?? 0);
-    if (crashes >= MAX_CRASHES) return false;
-    if (crashes >= ALONE_AFTER || this.#alone) {
-      const turn = withResolvers();
-      this.#line.push(turn);
-      this.leave();
-      await turn.promise;
-    }
-    if (wanted()) await suspect.beginRun().catch(this.#uncounted);
-    return true;
+  remove(owner: object): void {
+    const crashes = this.#holders.get(owner);
+    if (crashes !== undefined) (this.#counts[crashes] as number)--;
+    this.#holders.delete(owner);
+    this.waiting.delete(owner);
   }
-
-  /** Takes back the tally of `admit`, for a job that was read without harm and has yet to run. */
-  acquit(suspect: Suspect): Promise<void> {
-    return suspect.endRun().catch(this.#uncounted);
-  }
-
-  readonly #uncounted = (error: unknown): undefined => {
-    this.#reporter.problem('The crashes of a job could not be counted', error);
-  };
 }

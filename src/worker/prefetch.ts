@@ -1,57 +1,64 @@
+import { getHeapStatistics } from 'node:v8';
 import type { Queue } from '../definitions/queue.ts';
 import type { Handler } from './handler.ts';
 
-/** A worker reads ahead about this many milliseconds of work. That hides a commit or a round trip, and no more. */
-const HORIZON = 10;
-const MAX_AHEAD = 512;
-const MAX_WAITING = 10_000;
-const MAX_BYTES = 32 * 1024 * 1024;
+/** A worker reads ahead about this much work. That hides a commit or a round trip, and no more. */
+const READ_AHEAD_MS = 10;
+const MAX_READ_AHEAD = 512;
 
-/** With a fixed window, how many jobs can wait for a key or a limit before those behind them are held up. */
-const FIXED_ROOM = 1000;
+/** How many jobs may wait in memory for a key, a rate limit or a batch. */
+const MAX_BUFFERED = 10_000;
+const MAX_BUFFERED_BYTES = 32 * 1024 * 1024;
+
+/** Where the prefetch is fixed, this many jobs can wait for a key or a limit before those behind them are held up. */
+const FIXED_BUFFER = 1000;
 
 /** How much of each new measurement goes into the running averages. */
 const WEIGHT = 1 / 8;
 
-/** Decides how many deliveries a lane takes, from its slots and from how quick and how large its jobs have been. */
+/** The most bytes of one queue's jobs that a worker holds. A parsed payload takes several times its encoded size. */
+export function maxBytesPerQueue(): number {
+  return getHeapStatistics().heap_size_limit / 8;
+}
+
+/** Decides how many jobs a worker takes from a queue, from its slots and from how quick and large the jobs have been. */
 export class Prefetch {
-  /** For a backend that cannot follow `size`. */
-  readonly fixed: number;
-  /** How many of the tasks in hand belong to batch handlers. */
-  batchTasks = 0;
+  /** How many of the jobs that the worker holds belong to batch handlers. */
+  batchJobs = 0;
   readonly #queue: Queue;
-  /** How many tasks fill every slot with a full batch. */
-  readonly #batched: number;
-  readonly #onlyBatches: boolean;
+  /** How many jobs fill every slot with a full batch. */
+  readonly #fullBatches: number;
+  /** Set where the backend needs a steady prefetch. It can only grow. */
+  #fixed: number | undefined;
   #duration: number | undefined;
   #runs = 0;
   #bytes = 1;
 
-  constructor(queue: Queue, handlers: readonly Handler[]) {
+  constructor(queue: Queue, handlers: readonly Handler[], { fixed, ordered }: { fixed: boolean; ordered: boolean }) {
     this.#queue = queue;
-    this.#batched = Math.max(...handlers.map(({ batch }) => (batch?.size ?? 1) * queue.concurrency));
-    this.#onlyBatches = handlers.every(({ batch }) => batch);
-    const gated = handlers.some(({ key, rateLimit }) => key ?? rateLimit);
-    this.fixed = queue.prefetch ?? 2 * this.#batched + (gated ? FIXED_ROOM : 0);
+    this.#fullBatches = Math.max(...handlers.map(({ batch }) => (batch?.size ?? 1) * queue.concurrency));
+    const buffer = handlers.some(({ key, rateLimit }) => key ?? rateLimit) ? FIXED_BUFFER : 0;
+    // Even growing would reorder jobs, so a queue with keys makes room for its batches from the start.
+    if (fixed) this.#fixed = 2 * (ordered ? this.#fullBatches : queue.concurrency) + buffer;
   }
 
-  /** `passable` tasks wait at a gate, and the lane is to read past them. */
-  size(passable: number): number {
-    // Room for batches is made only while there are some, or it would fill with the other handlers' jobs.
-    const slots = this.#onlyBatches || this.batchTasks > 0 ? this.#batched : this.#queue.concurrency;
-    return (this.#queue.prefetch ?? slots + this.ahead) + Math.min(passable, this.room);
+  /** `blocked` jobs wait for a key or a limit, and the worker is to read past them. */
+  count(blocked: number): number {
+    const { prefetch, concurrency } = this.#queue;
+    // Room for batches is made only once their jobs have shown their size. Before, it could fill with huge ones.
+    const slots =
+      this.batchJobs > 0 ? Math.max(concurrency, Math.min(this.#fullBatches, 4 * this.#maxBuffered)) : concurrency;
+    if (this.#fixed === undefined) return (prefetch ?? slots + this.readAhead) + Math.min(blocked, this.#maxBuffered);
+    if (slots > this.#fixed) this.#fixed += slots;
+    return prefetch ?? this.#fixed;
   }
 
-  /** Slow jobs give 0: they stay in the backend, where priorities apply and other workers can take them. */
-  get ahead(): number {
+  /** Slow jobs give 0. They stay in the backend, where priorities apply and other workers can take them. */
+  get readAhead(): number {
     if (this.#duration === undefined) return 0;
+    const inTime = Math.floor((this.#queue.concurrency * READ_AHEAD_MS) / this.#duration);
     // It grows by one a run at most, because a few quick jobs say little about the next hundreds.
-    return Math.min(Math.floor((this.#queue.concurrency * HORIZON) / this.#duration), this.#runs, MAX_AHEAD, this.room);
-  }
-
-  /** How many jobs may wait in memory for a key, a rate limit or the backend. */
-  get room(): number {
-    return Math.min(MAX_WAITING, Math.ceil(MAX_BYTES / this.#bytes));
+    return Math.min(inTime, this.#runs, MAX_READ_AHEAD, this.#maxBuffered);
   }
 
   arrived(bytes: number): void {
@@ -66,7 +73,11 @@ export class Prefetch {
 
   /** The jobs have turned slow, and the average must not wait for them to end before it shows that. */
   stalled(): void {
-    this.#duration = HORIZON * (this.#queue.concurrency + 1);
+    this.#duration = READ_AHEAD_MS * (this.#queue.concurrency + 1);
     this.#runs = 0;
+  }
+
+  get #maxBuffered(): number {
+    return Math.min(MAX_BUFFERED, Math.ceil(MAX_BUFFERED_BYTES / this.#bytes));
   }
 }

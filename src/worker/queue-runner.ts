@@ -1,304 +1,277 @@
-import TinyQueue from 'tinyqueue';
-import type { Consumer, Delivery, Subscription, Suspect } from '../contract/index.ts';
+import { performance } from 'node:perf_hooks';
+import type { ConsumedQueue, Delivery, Subscription } from '../backends/backend.ts';
 import type { Queue } from '../definitions/queue.ts';
+import { type Resolvers, withResolvers } from '../util/async.ts';
 import { inCleanContext } from '../util/clean-context.ts';
 import { DeadlineTimer, monotonicClock } from '../util/clock.ts';
-import { type ActiveJob, byPriority, membersOf } from './active-job.ts';
-import { Completer } from './completer.ts';
-import type { WorkerConfig } from './config.ts';
-import { Executor } from './executor.ts';
+import { TransientSet } from '../util/transient-set.ts';
+import { ActiveJob, type HandledQueue } from './active-job.ts';
+import type { RunningWorker } from './config.ts';
+import { Deadlines } from './deadlines.ts';
 import type { Handler } from './handler.ts';
-import { Intake } from './intake.ts';
-import { HandlerLimits } from './limits/handler-limits.ts';
-import { KeyLock } from './limits/key-lock.ts';
+import { HAND_BACK } from './next-state.ts';
 import { Prefetch } from './prefetch.ts';
-import { Runs } from './runs.ts';
+import { processJob } from './process-job.ts';
+import { ReadyQueue } from './ready-queue.ts';
 
-/** How often a lane checks that the jobs it read ahead are getting their turn. */
-const STALL_CHECK = 100;
+/** How often the runner checks that the jobs it has read ahead are getting their turn. */
+const STALL_CHECK_MS = 100;
 
-type PauseReason = 'starting' | 'paused' | 'paused for all' | 'resting' | 'stopping';
+type PauseReason = 'starting' | 'worker' | 'admin' | 'cooldown' | 'stopping';
 
-/**
- * One queue in one worker. It takes deliveries from the backend, and decides when each one starts.
- * What a run's outcome means is the executor's business.
- */
-export class QueueRunner implements Consumer {
+/** One queue in one worker: its slots, its prefetch and its pauses. `processJob` takes each of its jobs through. */
+export class QueueRunner implements ConsumedQueue, HandledQueue {
   readonly queue: Queue;
+  readonly handlers: ReadonlyMap<string, Handler>;
+  readonly concurrency: number;
   readonly exclusive: boolean;
   readonly ordered: boolean;
-  readonly fixedWindow: number;
-  subscription: Subscription | undefined;
 
-  readonly #setup: WorkerConfig;
-  readonly #settler: Completer;
-  readonly #executor: Executor;
-  readonly #intake: Intake;
-  readonly #window: Prefetch;
-  readonly #keys = new KeyLock();
-  readonly #flows = new Map<Handler, HandlerLimits>();
-  readonly #halts = new Set<PauseReason>(['starting']);
-  readonly #runs = new Runs((task, duration) => this.#ended(task, duration));
-  #ready = new TinyQueue<ActiveJob>([], byPriority);
-
-  readonly #stallCheck = new DeadlineTimer(monotonicClock, () => this.#checkForStall());
-  readonly #rest: DeadlineTimer;
-
+  readonly #worker: RunningWorker;
+  /** Every job that the runner holds, in order of delivery. */
+  readonly #jobs = new TransientSet<ActiveJob>();
+  readonly #ready: ReadyQueue;
+  readonly #prefetch: Prefetch;
+  readonly #deadlines: Deadlines;
+  readonly #pauses = new Set<PauseReason>(['starting']);
+  /** Jobs with keys that are being handed back. No later job may start until they are in the backend again. */
+  readonly #returning = new Set<ActiveJob>();
+  readonly #stallTimer = new DeadlineTimer(monotonicClock, () => this.#checkForStall());
+  readonly #cooldownTimer: DeadlineTimer;
+  #subscription: Subscription | undefined;
+  #idle: Resolvers<void> | undefined;
   #arrivals = 0;
-  #tasks = 0;
   #slotsInUse = 0;
-
+  #forwarding = 0;
   #startsSinceCheck = 0;
-  #pumping = false;
-  #onQuiet: (() => void) | undefined;
+  #starting = false;
 
-  constructor(setup: WorkerConfig, queue: Queue, handlers: readonly Handler[]) {
+  constructor(worker: RunningWorker, queue: Queue, handlers: readonly Handler[]) {
+    const hasKeys = handlers.some((handler) => handler.key);
     this.queue = queue;
-    const keyed = handlers.some((handler) => handler.key);
-    this.exclusive = queue.exclusive ?? keyed;
-    this.ordered = keyed || this.exclusive;
-    this.#setup = setup;
-    this.#settler = new Completer(setup.reporter, setup.clock, () => this.#changed());
-    this.#executor = new Executor(setup, queue, handlers, this.#settler);
-    this.#intake = new Intake(this.#executor, setup.guard, this.ordered, {
-      admit: (task) => this.#admit(task),
-      changed: () => this.#changed(),
+    this.handlers = new Map(handlers.map((handler) => [handler.definition.name, handler]));
+    this.concurrency = queue.concurrency;
+    this.exclusive = queue.exclusive ?? hasKeys;
+    this.ordered = hasKeys || this.exclusive;
+    this.#worker = worker;
+    this.#ready = new ReadyQueue(worker, handlers, this.ordered, () => this.#startReadyJobs());
+    this.#prefetch = new Prefetch(queue, handlers, {
+      fixed: worker.backend.traits.fixedPrefetch,
+      ordered: this.ordered,
     });
-    this.#window = new Prefetch(queue, handlers);
-    this.fixedWindow = this.#window.fixed;
-    this.#rest = new DeadlineTimer(setup.steadyClock, () => this.resume('resting'));
-    const hooks = {
-      fixedWindow: !setup.backend.capabilities.followsWindow,
-      ready: this.#enqueue,
-      postpone: this.#postpone,
-    };
-    for (const handler of handlers)
-      this.#flows.set(handler, new HandlerLimits(handler, handlers.length === 1, setup.steadyClock, hooks));
+    this.#deadlines = new Deadlines(
+      this.#jobs,
+      () => this.#subscription?.claimTimeout,
+      () => this.#renewClaims(),
+    );
+    this.#cooldownTimer = new DeadlineTimer(worker.steadyClock, () => this.resume('cooldown'));
   }
 
-  get window(): number {
-    if (this.#halts.size > 0) return 0;
-    let passable = this.#keys.waiting;
-    for (const flow of this.#flows.values()) passable += flow.passable;
-    return this.#window.size(passable);
-  }
-
-  get inHand(): number {
-    // Settling takes no slot, but a backend that cannot store must not have ever more piled on it.
-    return this.#tasks + this.#intake.count + Math.max(0, this.#settler.count - this.#window.room);
-  }
-
-  /** `busy` deliveries are being read, run or settled. `waiting` ones wait for a slot or a gate. */
+  /** `waiting` jobs wait for a slot, a key or a limit. `busy` ones are being decoded, run or stored. */
   get load(): { busy: number; waiting: number } {
-    const running = this.#slotsInUse + this.#runs.extraTasks;
-    return { busy: running + this.#intake.count + this.#settler.count, waiting: this.#tasks - running };
+    let waiting = 0;
+    for (const job of this.#jobs) if (job.state === 'waiting' && !job.outcome) waiting++;
+    return { busy: this.#jobs.size - waiting, waiting };
   }
 
-  deliver(deliveries: readonly Delivery[]): void {
-    // Starting waits until all are in, so that the most urgent one goes first.
-    this.#pumping = true;
-    for (const delivery of deliveries) {
-      this.#window.arrived(delivery.packet.body.length);
-      inCleanContext(() => this.#intake.add(delivery));
-      if (this.#halts.size > 0) this.#handBackUnread();
-    }
-    this.#pumping = false;
-    this.pump();
-    this.#changed();
+  // What the backend and the worker call.
+
+  attach(subscription: Subscription): void {
+    this.#subscription = subscription;
   }
 
-  setPaused(paused: boolean): void {
-    if (paused === this.#halts.has('paused for all')) return;
-    if (paused) this.halt('paused for all');
-    else this.resume('paused for all');
+  receive(deliveries: readonly Delivery[]): void {
+    const now = performance.now();
+    // No job starts until all are in, so that the one with the highest priority goes first.
+    this.#starting = true;
+    inCleanContext(() => {
+      for (const delivery of deliveries) {
+        const job = new ActiveJob(this.#worker, this, delivery, this.#arrivals++, now);
+        this.#jobs.add(job);
+        this.#ready.delivered(job);
+        this.#prefetch.arrived(delivery.job.body.length);
+        if (this.#isPaused) this.#handBack(job);
+        void processJob(job, this);
+      }
+    });
+    this.#starting = false;
+    this.#deadlines.delivered(now);
+    this.#startReadyJobs();
+    this.#updatePrefetch();
   }
 
-  revoke(): void {
-    this.#intake.drain();
-    for (const task of this.#takeWaiting()) this.#release(task);
-  }
-
-  report(error: Error): void {
-    this.#setup.reporter.problem(`Queue ${this.queue.name}`, error);
+  /** A running handler keeps its slot and its key until it ends, so that the job's next delivery cannot overlap it. */
+  abortLost(deliveries: ReadonlySet<Delivery>, reason: Error): void {
+    for (const job of this.#jobs) if (deliveries.has(job.delivery)) job.giveUp(reason);
   }
 
   /** Takes no more deliveries, and hands back those that have not started. */
-  halt(reason: PauseReason): void {
-    this.#halts.add(reason);
-    this.subscription?.refresh();
-    for (const task of this.#takeWaiting()) this.#handBack(task);
-    this.#handBackUnread();
-    this.#stallCheck.clear();
+  pause(reason: PauseReason): void {
+    if (this.#pauses.has(reason)) return;
+    this.#pauses.add(reason);
+    this.#handBackWaiting();
   }
 
   resume(reason: PauseReason): void {
-    this.#halts.delete(reason);
-    this.subscription?.refresh();
+    if (this.#pauses.delete(reason)) this.#updatePrefetch();
   }
 
-  /** Resolves when nothing is running or being settled any more. */
-  quiet(): Promise<void> {
-    return new Promise((resolve) => {
-      this.#onQuiet = resolve;
-      this.#changed();
-    });
+  beginStop(): void {
+    this.pause('stopping');
+    for (const job of this.#jobs) void this.#worker.crashGuard.undoCount(job);
   }
 
-  /** Aborts and hands back what is still running, and clears every timer. */
-  abandon(): void {
-    for (const task of this.#runs.abandon()) {
-      this.#handBack(task);
-      this.#freeSlot();
+  /** Resolves when the runner holds no job any more. */
+  whenIdle(): Promise<void> {
+    this.#idle ??= withResolvers();
+    if (this.#jobs.size === 0) this.#idle.resolve();
+    return this.#idle.promise;
+  }
+
+  /** Aborts the signals of the running handlers. Their jobs are handed back as they end. */
+  abortRunning(reason: Error): void {
+    for (const job of this.#jobs) job.giveUp(reason);
+  }
+
+  /** Stops waiting for the handlers that still run, and clears every timer. */
+  close(): void {
+    for (const job of this.#jobs) job.resume();
+    this.#deadlines.clear();
+    this.#cooldownTimer.clear();
+  }
+
+  // What `processJob` calls, in this order.
+
+  /** Resolves when the job has a slot, or has got an outcome in place of one. */
+  waitForSlot(job: ActiveJob): Promise<void> {
+    const turn = job.suspend();
+    job.state = 'waiting';
+    if (job.handler?.batch) this.#prefetch.batchJobs++;
+    this.#ready.add(job);
+    this.#updatePrefetch();
+    return turn;
+  }
+
+  /** Gives false if the handler must not start after all, as when another one has just stopped the worker. */
+  start(job: ActiveJob): boolean {
+    if (this.#pauses.has('stopping')) {
+      job.setOutcome(HAND_BACK);
+      return false;
     }
-    this.#settler.giveUp();
-    this.#rest.clear();
-  }
-
-  /** Starts what is ready while there are slots. */
-  pump(): void {
-    if (this.#pumping) return;
-    this.#pumping = true;
-    while (this.#ready.length > 0 && this.#slotsInUse < this.queue.concurrency && this.#setup.guard.open) {
-      const task = this.#ready.pop() as ActiveJob;
-      if (!task.batch && this.#executor.dropIfExpired(task)) {
-        this.#release(task);
-        this.#changed();
-        continue;
-      }
-      if (!this.#flow(task).mayStart(task)) continue;
-      this.#slotsInUse++;
-      this.#setup.guard.enter();
-      if (task.delivery.suspect) void this.#startSuspect(task, task.delivery.suspect);
-      else this.#start(task);
-    }
-    this.#pumping = false;
-    if (this.#ready.length > 0 && (this.#window.ahead > 0 || this.inHand > this.window))
-      this.#stallCheck.fireWithin(STALL_CHECK);
-  }
-
-  #flow(task: ActiveJob): HandlerLimits {
-    return this.#flows.get(task.handler) as HandlerLimits;
-  }
-
-  #admit(task: ActiveJob): void {
-    task.arrival = this.#arrivals++;
-    this.#tasks++;
-    if (task.handler.batch) this.#window.batchTasks++;
-    if (this.#halts.size > 0) {
-      this.#handBack(task);
-      return;
-    }
-    const flow = this.#flow(task);
-    flow.arrived(task);
-    if (this.#keys.acquire(task)) flow.add(task);
-  }
-
-  readonly #enqueue = (task: ActiveJob): void => {
-    this.#ready.push(task);
-    this.pump();
-  };
-
-  readonly #postpone = (task: ActiveJob, until: number): boolean => {
-    this.#executor.postpone(task, Math.ceil(until - this.#setup.steadyClock.now()));
-    this.#release(task);
-    this.#changed();
+    job.state = 'running';
+    job.startedAt = performance.now();
+    this.#deadlines.started(job);
     return true;
-  };
-
-  async #startSuspect(task: ActiveJob, suspect: Suspect): Promise<void> {
-    // Its crashes were weighed when it was read, and have not grown since.
-    const wanted = (): boolean => !this.#halts.has('stopping');
-    await this.#setup.guard.admit(suspect, wanted);
-    if (wanted()) return this.#start(task);
-    this.#handBack(task);
-    this.#freeSlot();
   }
 
-  #start(task: ActiveJob): void {
-    this.#runs.begin(task);
-    this.#startsSinceCheck++;
-    if (this.#ready.length > 0) this.#stallCheck.fireWithin(STALL_CHECK);
-    this.#executor.run(task, this.#runs.end);
+  /** Frees the job's slot and key. Storing its next state needs neither. */
+  release(job: ActiveJob): void {
+    const { run, outcome, state } = job;
+    job.state = 'completing';
+    if (state === 'running') {
+      job.duration = performance.now() - job.startedAt;
+      this.#prefetch.ran(job.duration);
+    }
+    if (state !== 'decoding' && job.handler?.batch) this.#prefetch.batchJobs--;
+    job.isCounted = false;
+    if (outcome?.kind === 'defer' && outcome.pause) this.#coolDown(job, outcome.delay);
+    run?.batch?.leave(job);
+    if (run && --run.unreleased === 0 && run.hasSlot) this.#slotsInUse--;
+    this.#ready.release(job);
+    this.#startReadyJobs();
+    this.#updatePrefetch();
   }
 
-  #ended(task: ActiveJob, duration: number): void {
-    this.#window.ran(duration);
-    if (task.batch) for (const member of task.batch) this.#settle(member, duration);
-    else this.#settle(task, duration);
-    this.#freeSlot();
+  /** Reads past a job while it waits for a hook or for another backend, which may be slow. */
+  async whileForwarding<T>(work: Promise<T>): Promise<T> {
+    this.#forwarding++;
+    this.#updatePrefetch();
+    const result = await work;
+    this.#forwarding--;
+    this.#updatePrefetch();
+    return result;
   }
 
-  #settle(task: ActiveJob, duration: number): void {
-    this.#executor.settle(task, duration);
-    if (task.outcome?.kind === 'defer' && task.outcome.pause) this.#restHandler(task, task.outcome.delay);
-    this.#release(task);
+  forget(job: ActiveJob): void {
+    this.#jobs.delete(job);
+    if (this.#returning.size > 0 && this.#returning.delete(job)) this.#updatePrefetch();
+    if (this.#jobs.size === 0) this.#idle?.resolve();
   }
 
-  #restHandler(task: ActiveJob, delay: number): void {
-    if (this.#halts.has('stopping')) return;
-    const { steadyClock, backend } = this.#setup;
-    const until = this.#flow(task).rest(task, steadyClock.now() + delay + backend.capabilities.lateness);
-    if (this.#flows.size > 1) return;
+  #startReadyJobs(): void {
+    if (this.#starting) return;
+    this.#starting = true;
+    while (this.#slotsInUse < this.concurrency) {
+      const run = this.#ready.take();
+      if (!run) break;
+      run.hasSlot = true;
+      this.#slotsInUse++;
+      this.#startsSinceCheck++;
+      for (const job of run.jobs) {
+        if (job.state === 'waiting') job.state = 'starting';
+        job.resume();
+      }
+    }
+    this.#starting = false;
+    if (this.#ready.runs.length > 0) this.#stallTimer.fireWithin(STALL_CHECK_MS);
+  }
+
+  get #isPaused(): boolean {
+    return this.#pauses.size + this.#returning.size > 0;
+  }
+
+  #wantedPrefetch(): number {
+    return this.#isPaused ? 0 : this.#prefetch.count(this.#ready.blockedCount + this.#forwarding);
+  }
+
+  #updatePrefetch(): void {
+    if (!this.#starting) this.#subscription?.setPrefetch(this.queue.name, this.#wantedPrefetch());
+  }
+
+  #handBack(job: ActiveJob): void {
+    if (this.ordered && !job.outcome) this.#returning.add(job);
+    job.interrupt(HAND_BACK);
+  }
+
+  #handBackWaiting(): void {
+    for (const job of this.#jobs) if (job.state === 'decoding' || job.state === 'waiting') this.#handBack(job);
+    this.#updatePrefetch();
+    this.#ready.clear();
+    this.#stallTimer.clear();
+  }
+
+  /** The waiting jobs are delivered again in the same order, and each has the backend's whole claim timeout anew. */
+  #renewClaims(): void {
+    this.#ready.closeBatches();
+    this.#handBackWaiting();
+  }
+
+  #coolDown(job: ActiveJob, delay: number): void {
+    if (this.#pauses.has('stopping')) return;
+    const until = this.#ready.limitsOf(job).coolDown(job, delay);
+    if (this.handlers.size > 1) return;
     // With no other handler to serve, the backlog can stay where it is.
-    this.halt('resting');
-    this.#rest.clear();
-    this.#rest.fireBy(until);
+    this.pause('cooldown');
+    this.#cooldownTimer.clear();
+    this.#cooldownTimer.fireBy(until);
   }
 
-  /** Jobs that were read ahead on the promise of quick handlers go back if the handlers turn slow. */
+  /** Jobs that were read ahead because the handlers were quick go back to the backend if the handlers turn slow. */
   #checkForStall(): void {
-    const stalled = this.#startsSinceCheck < this.#ready.length && this.#setup.guard.open;
+    const { runs } = this.#ready;
+    const isStalled = this.#startsSinceCheck < runs.length;
     this.#startsSinceCheck = 0;
-    if (this.#ready.length === 0) return;
-    if (!stalled) {
-      this.#stallCheck.fireWithin(STALL_CHECK);
+    if (!isStalled) {
+      this.#startReadyJobs();
       return;
     }
-    this.#window.stalled();
-    if (this.inHand <= this.window || !this.#setup.backend.capabilities.followsWindow) return;
-    this.subscription?.refresh();
-    const stays = (task: ActiveJob): boolean => task.key !== undefined || task.delivery.answer !== undefined;
-    const ready = this.#ready.data.sort(byPriority);
-    this.#ready = new TinyQueue(ready.filter(stays), byPriority);
-    for (const task of ready) if (!stays(task)) this.#handBack(task);
-  }
-
-  /** Empties the gates and the ready heap, in order of arrival. */
-  #takeWaiting(): ActiveJob[] {
-    const gated = [this.#keys, ...this.#flows.values()].flatMap((gate) => gate.drain());
-    const waiting = [...gated, ...this.#ready.data].flatMap(membersOf);
-    this.#ready = new TinyQueue([], byPriority);
-    for (const task of waiting) task.batch = undefined;
-    return waiting.sort((a, b) => a.arrival - b.arrival);
-  }
-
-  #handBack(task: ActiveJob): void {
-    for (const member of membersOf(task)) {
-      member.delivery.handBack();
-      this.#release(member);
-    }
-  }
-
-  #handBackUnread(): void {
-    for (const delivery of this.#intake.drain()) delivery.handBack();
-  }
-
-  #release(task: ActiveJob): void {
-    this.#tasks--;
-    if (task.handler.batch) this.#window.batchTasks--;
-    const next = this.#keys.release(task);
-    if (next) this.#flow(next).add(next);
-  }
-
-  #freeSlot(): void {
-    this.#slotsInUse--;
-    this.#setup.guard.leave();
-    this.pump();
-    this.#changed();
-  }
-
-  #changed(): void {
-    this.subscription?.refresh();
-    if (this.#onQuiet && this.#slotsInUse + this.#intake.count + this.#settler.count === 0) this.#onQuiet();
+    this.#prefetch.stalled();
+    this.#updatePrefetch();
+    if (this.#worker.backend.traits.fixedPrefetch || this.#jobs.size <= this.#wantedPrefetch()) return;
+    // A job would lose its place behind its key, a request its reply, and a suspect its count of crashes.
+    const mustStay = (job: ActiveJob): boolean =>
+      job.key !== undefined || job.delivery.reply !== undefined || job.crashes > 0;
+    const movable = runs.filter((run) => !run.jobs.some(mustStay)).flatMap((run) => run.jobs);
+    for (const job of movable.sort((a, b) => a.arrival - b.arrival)) job.interrupt(HAND_BACK);
   }
 }

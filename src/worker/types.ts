@@ -1,4 +1,4 @@
-import type { Backend } from '../contract/index.ts';
+import type { Backend } from '../backends/backend.ts';
 import type { Definition, QueueRef } from '../definitions/definition.ts';
 import type { Limits } from '../definitions/limits.ts';
 import type { Queue } from '../definitions/queue.ts';
@@ -21,6 +21,11 @@ export interface WorkerOptions {
   onDeadLetter?: (dead: DeadLetter) => unknown;
   /** How long `stop()` waits for running handlers. Default '25s', inside the 30 s that Kubernetes allows. */
   shutdownTimeout?: Duration;
+  /**
+   * How long a job waits for a newer worker if this one has no handler for it, or its schema refuses the payload.
+   * That costs no attempt, and afterwards the job becomes a dead letter. Default '10m'. Make it longer than a deploy.
+   */
+  rolloutGrace?: Duration;
   /** Default: warnings and errors to the console. `false` for none. */
   logger?: Logger | false;
   /** What passes these becomes a dead letter without being decoded. Keep them in line with the producers'. */
@@ -43,7 +48,7 @@ export interface Worker {
   start(): Promise<void>;
   /**
    * Stops taking jobs, hands back those that have not started, and waits for the running ones. At `shutdownTimeout`
-   * it aborts their signals and hands them back too. None of that costs an attempt. The backend stays open.
+   * it aborts their signals, gives them a second to end, and hands them back too. None of that costs an attempt. The backend stays open.
    */
   stop(): Promise<void>;
   /** Starts, and resolves when it has stopped: on SIGTERM, SIGINT or `stop()`. A second signal ends the process. */

@@ -1,4 +1,4 @@
-import { backendRule } from '../contract/index.ts';
+import { backendRule } from '../backends/errors.ts';
 import { type QueueRef, queueNameOf } from '../definitions/definition.ts';
 import { DEFAULT_LIMITS, limitsRule } from '../definitions/limits.ts';
 import type { Queue } from '../definitions/queue.ts';
@@ -9,12 +9,12 @@ import { steadyClockFor, systemClock } from '../util/clock.ts';
 import { HoldfastError } from '../util/errors.ts';
 import * as opt from '../util/options.ts';
 import { onStopSignal } from '../util/signals.ts';
+import { EventEmitter } from './event-emitter.ts';
 import type { Handler } from './handler.ts';
 import type { Middleware } from './invoke.ts';
 import { consoleLogger, type Logger } from './logger.ts';
-import { Reporter } from './reporter.ts';
-import { Shift } from './shift.ts';
 import type { Worker, WorkerOptions, WorkerState } from './types.ts';
+import { WorkerInstance } from './worker-instance.ts';
 
 const workerRules = {
   backend: backendRule,
@@ -23,6 +23,7 @@ const workerRules = {
   middleware: opt.listOf(opt.callback<Middleware>()),
   onDeadLetter: opt.callback<NonNullable<WorkerOptions['onDeadLetter']>>(),
   shutdownTimeout: opt.either(opt.delay, opt.oneOf(Infinity)),
+  rolloutGrace: opt.delay,
   logger: opt.either(opt.objectWith<Logger>('warn', 'a logger with info, warn and error'), opt.oneOf(false)),
   limits: limitsRule,
 };
@@ -36,6 +37,7 @@ export function createWorker(options: WorkerOptions): Worker {
     middleware = [],
     onDeadLetter,
     shutdownTimeout = 25_000,
+    rolloutGrace = 600_000,
     logger = consoleLogger(),
   } = read;
   const backend = opt.required('createWorker: backend', read.backend);
@@ -43,24 +45,34 @@ export function createWorker(options: WorkerOptions): Worker {
   checkSchedules(schedules, handlers);
   const queues = groupByQueue(handlers);
   const clock = backend.clock ?? systemClock;
-  const reporter = new Reporter(logger || undefined, clock);
+  const events = new EventEmitter(logger || undefined);
   const limits = { ...DEFAULT_LIMITS, ...read.limits };
-  const setup = { backend, clock, steadyClock: steadyClockFor(clock), limits, middleware, onDeadLetter, reporter };
+  const config = {
+    backend,
+    clock,
+    steadyClock: steadyClockFor(clock),
+    limits,
+    middleware,
+    onDeadLetter,
+    shutdownTimeout,
+    rolloutGrace,
+    events,
+  };
 
   const paused = new Set<string>();
   let state: WorkerState = 'stopped';
-  let shift: Shift | undefined;
+  let instance: WorkerInstance | undefined;
   let stopped = withResolvers();
   /** Starts and stops take turns, so each finds the worker either running or stopped. */
   const runExclusive = createMutex();
 
   async function start(): Promise<void> {
-    if (shift) return;
+    if (instance) return;
     state = 'starting';
-    shift = new Shift(setup, queues, schedules);
+    instance = new WorkerInstance(config, queues, schedules);
     applyPauses();
     try {
-      await shift.begin();
+      await instance.start();
       state = 'running';
     } catch (error) {
       await stop();
@@ -69,19 +81,19 @@ export function createWorker(options: WorkerOptions): Worker {
   }
 
   async function stop(): Promise<void> {
-    if (!shift) return;
+    if (!instance) return;
     state = 'stopping';
-    await shift.end(shutdownTimeout);
-    shift = undefined;
+    await instance.stop();
+    instance = undefined;
     state = 'stopped';
     stopped.resolve();
     stopped = withResolvers();
   }
 
   function applyPauses(): void {
-    for (const lane of shift?.lanes ?? []) {
-      if (paused.has(lane.queue.name)) lane.halt('paused');
-      else lane.resume('paused');
+    for (const [name, runner] of instance?.runners ?? []) {
+      if (paused.has(name)) runner.pause('worker');
+      else runner.resume('worker');
     }
   }
 
@@ -104,7 +116,7 @@ export function createWorker(options: WorkerOptions): Worker {
     },
     get load() {
       const total = { busy: 0, waiting: 0 };
-      for (const { load } of shift?.lanes ?? []) {
+      for (const { load } of instance?.runners.values() ?? []) {
         total.busy += load.busy;
         total.waiting += load.waiting;
       }
@@ -117,21 +129,21 @@ export function createWorker(options: WorkerOptions): Worker {
     },
     stop() {
       // At once, and not in turn: no job may start after this call.
-      if (state === 'running') for (const lane of shift?.lanes ?? []) lane.halt('stopping');
+      if (state === 'running') instance?.beginStop();
       return runExclusive(stop);
     },
     async run() {
       const unlisten = onStopSignal(() => void worker.stop());
       try {
         await worker.start();
-        if (shift) await stopped.promise;
+        if (instance) await stopped.promise;
       } finally {
         unlisten();
       }
     },
     pause: (queue) => setPaused(queue, true),
     resume: (queue) => setPaused(queue, false),
-    on: (name, listener) => reporter.on(name, listener),
+    on: (name, listener) => events.on(name, listener),
   };
   return worker;
 }

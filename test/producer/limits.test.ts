@@ -9,11 +9,11 @@ test('what passes a limit is refused under a 256 MB heap', async () => {
     produced: Array(10).fill('limit'),
     flood: 200_000,
     dead: [
-      'nested too deeply',
       'over 1000 digits',
+      'nested too deeply',
+      'nested too deeply',
       'over the limit of 8388608',
       'headers are too large',
-      'nested too deeply',
     ].map((text) => expect.stringContaining(text)),
   });
 });
@@ -25,7 +25,7 @@ test('an enqueueMany that would not fit in the heap is refused, and one that fit
     function* endless() { for (;;) yield 1; }
     for (const payloads of [Array(120_000).fill(1), Array(500_000).fill(1), endless(), Array(400).fill('ü€'.repeat(500_000))])
       console.log(await createProducer({ backend }).enqueueMany(job, payloads).then(({ length }) => length, ({ code }) => code));
-    console.log((await backend.counts('q')).ready);`;
+    console.log((await backend.admin.counts('q')).ready);`;
   const run = node(['--max-old-space-size=256', '--input-type=module', '-e', script], { env: { FILE: scratchFile() } });
   expect(await run.ended).toMatchObject({ code: 0, stdout: '120000\nlimit\nlimit\nlimit\n120000\n' });
 });

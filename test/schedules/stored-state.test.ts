@@ -99,7 +99,7 @@ describe('a named schedule goes on in the old workers, once a tick,', () => {
       next: Date.parse('2030-02-01T03:00Z'),
       leaseUntil: +t.now() + 60_000,
     };
-    await t.backend.advance(job.queue, 'sync', () => ({ state: JSON.stringify(left) }));
+    await t.backend.schedules.advance(job.queue, 'sync', () => ({ state: JSON.stringify(left) }));
     await t.advance('11m');
     expect(runs).toEqual(['01-10T12:05', '01-10T12:10']);
   });
@@ -145,7 +145,7 @@ describe('what another worker has stored', () => {
   test('is put right at a start, if it comes from a clock that was years ahead', async () => {
     const { t, job, runFor } = deployments();
     const stored = { ...monthly, job: job.name, timezone: 'UTC', next: Date.UTC(2035, 0, 1, 9) };
-    await t.backend.advance(job.queue, 'report', () => ({ state: JSON.stringify(stored) }));
+    await t.backend.schedules.advance(job.queue, 'report', () => ({ state: JSON.stringify(stored) }));
     await runFor('1m', monthly);
     expect(await t.admin.schedules(job)).toMatchObject([{ nextAt: new Date('2030-02-01T09:00Z') }]);
   });

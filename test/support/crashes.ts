@@ -1,8 +1,9 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { jobOn, upTo } from './fixture.ts';
 import { workerProcess } from './process.ts';
 
-/** What a backend that outlives its workers must do when they die. `setUp` gives a stage and how to reach it. */
+/** What a backend that outlives its workers must do when they die. `setUp` gives a fixture and how to reach it. */
 export function survivesCrashes(setUp) {
   test("a killed worker's job runs again in another worker, at the same attempt", async () => {
     const { producer, ...settings } = await setUp();
@@ -43,6 +44,42 @@ export function survivesCrashes(setUp) {
     expect(await workers.at(-1).kill('SIGTERM')).toMatchObject({ code: 0 });
     expect(await admin.dead(job)).toMatchObject([{ cause: 'crashed', payload: { n: 99 } }]);
     expect(kills).toBe(5);
+  });
+
+  test("a kill during a stop is no job's crash", async () => {
+    const { producer, admin, url, options } = await setUp();
+    const job = jobOn();
+    await producer.enqueue(job, { n: 1, hang: true });
+    for (const _ of upTo(6)) {
+      const worker = workerProcess({ url, options, name: job.queue.name, shutdownTimeout: '1m' });
+      await worker.saw('start 1 attempt 1');
+      worker.child.kill('SIGTERM');
+      await worker.saw('stopping');
+      await sleep(200);
+      await worker.kill();
+    }
+    expect(await admin.dead(job)).toEqual([]);
+  });
+
+  test('after two kills, suspects run side by side, that is logged, and other jobs are not held up', async () => {
+    const { producer, url, options } = await setUp();
+    const job = jobOn();
+    const start = () => workerProcess({ url, options, name: job.queue.name });
+    await producer.enqueueMany(
+      job,
+      upTo(12).map((n) => ({ n, hang: true })),
+    );
+    for (const _ of upTo(2)) {
+      const worker = start();
+      await expect.poll(() => worker.lines('start')).toHaveLength(12);
+      await worker.kill();
+    }
+    const worker = start();
+    await expect.poll(() => worker.lines('start')).toHaveLength(8);
+    await producer.enqueue(job, { n: 'new' });
+    await worker.saw('end new');
+    expect(worker.lines('start')).toHaveLength(9);
+    expect(worker.stderr).toContain('was running in 2 crashes of a worker: at most 8 such jobs run at once');
   });
 
   test('SIGTERM stops a worker by its deadline, hands the job back, and lets the process exit', async () => {

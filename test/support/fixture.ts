@@ -26,6 +26,7 @@ export function fixture(backend) {
         handlers: [handlers].flat(),
         logger: false,
         shutdownTimeout: 2000,
+        rolloutGrace: 0,
         ...options,
       });
       workers.push(worker);

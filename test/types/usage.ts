@@ -67,6 +67,15 @@ handle(resize, (_, ctx) => {
   ctx.headers.a = 'b';
 });
 
+const report = defineJob('report', { queue: email.queue, result: z.object({ at: z.coerce.date<string>() }) });
+expectTypeOf(producer.result(report, 'id')).resolves.toEqualTypeOf<{ at: Date }>();
+expectTypeOf(producer.result(email, 'id')).resolves.toBeUnknown();
+handle(report, async (_, ctx) => (ctx.isLastAttempt ? ctx.fail('no') : { at: '2030-01-01' }));
+// @ts-expect-error: a wrong result
+handle(report, () => ({ at: 1 }));
+// @ts-expect-error: no result
+handle(report, () => {});
+
 expectTypeOf(producer.request(add, [1])).resolves.toEqualTypeOf<{ sum: number }>();
 handle(add, async (numbers, ctx) => (numbers.length > 0 ? { sum: 1 } : ctx.fail('empty')));
 // @ts-expect-error: a wrong reply

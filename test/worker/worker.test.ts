@@ -145,7 +145,7 @@ describe('outcomes', () => {
     async (slot) => {
       const job = jobOn({ retry: { backoff: 0 } });
       const backend = memory();
-      vi.spyOn(backend, 'publish').mockRejectedValue(new HoldfastError('limit', 'too large'));
+      vi.spyOn(backend, 'enqueue').mockRejectedValue(new HoldfastError('limit', 'too large'));
       const t = harness(
         handle(job, (_, ctx) => (slot === 'outRetry' ? ctx.retry() : ctx.fail('no')), {
           [slot]: { backend, to: 'far' },
@@ -161,7 +161,7 @@ describe('outcomes', () => {
   test('a dead letter waits in its own backend while its destination is down', async () => {
     const message = defineMessage('m');
     const backend = memory();
-    const publish = vi.spyOn(backend, 'publish').mockRejectedValueOnce(new Error('down'));
+    const publish = vi.spyOn(backend, 'enqueue').mockRejectedValueOnce(new Error('down'));
     const t = harness(handle(message, (_, ctx) => ctx.fail('no'), { deadLetter: { backend, to: 'graveyard' } }));
     await t.producer.enqueue(message, 1);
     await t.drain();

@@ -1,9 +1,11 @@
-import type { Backend } from '../../contract/index.ts';
 import { definitionOf, type QueueRef, queueNameOf } from '../../definitions/definition.ts';
-import { type HeldJob, summarizeHeld } from '../../formats/job-info.ts';
+import { describeHeldJob, type HeldJob } from '../../formats/job-info.ts';
 import { type Clock, systemClock } from '../../util/clock.ts';
 import { objectWith, parseOptions } from '../../util/options.ts';
-import { MemoryBackend } from './backend.ts';
+import type { Backend } from '../backend.ts';
+import { createStoreBackend } from '../store/backend.ts';
+import { readDetails, toRecord } from '../store/rows.ts';
+import { MemoryStore } from './store.ts';
 
 export interface MemoryOptions {
   /** The time that holds, schedules and rate limits follow. Default: the system's. */
@@ -20,11 +22,12 @@ export function memory(options?: MemoryOptions): Memory {
   const { clock = systemClock } = parseOptions('memory', options, {
     clock: objectWith<Clock>('at', 'a clock: { now, at }'),
   });
-  const backend = new MemoryBackend(clock);
-  return Object.assign(backend, {
+  const store = new MemoryStore(clock);
+  return Object.assign(createStoreBackend(store), {
     deferred(queue: QueueRef): HeldJob[] {
       const name = queueNameOf(queue);
-      return backend.heldNow(name).map((packet) => summarizeHeld(packet, name, definitionOf(queue)));
+      const rows = store.listNow({ queue: name, state: 'held', after: undefined, limit: Infinity });
+      return rows.map((row) => describeHeldJob(toRecord(row, readDetails(row)), name, definitionOf(queue)));
     },
   });
 }

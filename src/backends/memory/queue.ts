@@ -1,125 +1,133 @@
 import TinyQueue from 'tinyqueue';
-import type { Consumer, Counts, Outgoing, Packet } from '../../contract/index.ts';
+import type { Body } from '../../util/body.ts';
 import { type Clock, steadyClockFor } from '../../util/clock.ts';
+import { JOB_STATES, type JobState } from '../features.ts';
+import type { JobRow, PruneRule, QueueStatus } from '../store/job-store.ts';
 
+/** A job in memory. */
 export interface Entry {
-  readonly packet: Packet;
-  readonly order: number;
+  row: JobRow;
+  readonly queue: MemoryQueue;
+  state: JobState | undefined;
   /** On the steady clock, when it is or became ready. While it is held until a date, that date. */
   time: number;
-  state: 'ready' | 'held' | 'running' | 'dead' | 'gone';
-  key: string | undefined;
+  /** Decides among jobs of the same `time`. It is set together with that. */
+  order: number;
+  /** Its current place in a heap, if it waits. */
+  place: Place | undefined;
+  endedAt?: number | undefined;
+  keep?: number | undefined;
+  result?: Body | undefined;
+  claim?: { readonly worker: number; readonly since: number } | undefined;
 }
 
-const byTime = (a: Entry, b: Entry): number => a.time - b.time || a.order - b.order;
-const byDueAt = (a: Entry, b: Entry): number => a.packet.dueAt - b.packet.dueAt || a.order - b.order;
-const byPriority = (a: Entry, b: Entry): number => b.packet.priority - a.packet.priority || byTime(a, b);
+/** A job that leaves a heap early is not searched for. Its place stays there, and is skipped when it comes to the top. */
+interface Place {
+  readonly entry: Entry;
+  readonly priority: number;
+  readonly time: number;
+  readonly order: number;
+}
 
-/** The packets of one queue. An entry that leaves a heap early stays in it, marked as gone, until it surfaces. */
+const byTime = (a: Place, b: Place): number => a.time - b.time || a.order - b.order;
+const byPriority = (a: Place, b: Place): number => b.priority - a.priority || byTime(a, b);
+
+function peek(heap: TinyQueue<Place>): Place | undefined {
+  while (heap.length > 0 && heap.peek()?.entry.place !== heap.peek()) heap.pop();
+  return heap.peek();
+}
+
+/** The jobs of one queue, by their states. */
 export class MemoryQueue {
+  readonly name: string;
   paused = false;
-  owner: Consumer | undefined;
-  readonly cursors = new Map<string, string>();
-  readonly #entries = new Set<Entry>();
-  readonly #keys = new Map<string, Entry>();
-  readonly #ready = new TinyQueue<Entry>([], byPriority);
-  readonly #heldForSpan = new TinyQueue<Entry>([], byTime);
-  readonly #heldUntilDate = new TinyQueue<Entry>([], byTime);
+  owner: number | undefined;
+  readonly schedules = new Map<string, string>();
+  readonly uniqueKeys = new Map<string, Entry>();
+  /** Each set is in the order in which its jobs reached that state. */
+  readonly byState = Object.fromEntries(JOB_STATES.map((state) => [state, new Set()])) as Record<JobState, Set<Entry>>;
+  /** The finished jobs by their `keep`, oldest first. */
+  readonly #finished = new Map<number | undefined, Set<Entry>>();
+  readonly #ready = new TinyQueue<Place>([], byPriority);
+  readonly #heldForSpan = new TinyQueue<Place>([], byTime);
+  readonly #heldUntilDate = new TinyQueue<Place>([], byTime);
   readonly #clock: Clock;
   readonly #steadyClock: Clock;
-  readonly #counts = { ready: 0, running: 0, held: 0, dead: 0, gone: 0 };
-  #added = 0;
+  #scheduled = 0;
 
-  constructor(clock: Clock) {
+  constructor(name: string, clock: Clock) {
+    this.name = name;
     this.#clock = clock;
     this.#steadyClock = steadyClockFor(clock);
   }
 
-  /** Returns the id under which the packet is stored. */
-  add({ id, name, body, headers, priority, enqueuedAt, dueAt, dueAtIsDate, kind, unique }: Outgoing): string {
-    const older = unique && this.#keys.get(unique.key);
-    if (older) {
-      if (!unique.replace) return older.packet.id;
-      if (older.state === 'running') older.key = undefined;
-      else this.remove(older);
+  /** `undefined` takes the job out of the queue. For a finished job, set its `keep` first. */
+  move(entry: Entry, state: JobState | undefined, dueAtIsDate = false): void {
+    if (entry.state) this.byState[entry.state].delete(entry);
+    if (entry.state) this.#finished.get(entry.keep)?.delete(entry);
+    entry.state = state;
+    entry.place = undefined;
+    if (!state) return;
+    this.byState[state].add(entry);
+    if (state === 'ready') this.#push(this.#ready, entry);
+    else if (state === 'held') this.#push(dueAtIsDate ? this.#heldUntilDate : this.#heldForSpan, entry);
+    else if (state !== 'running' && state !== 'dead')
+      this.#finished.set(entry.keep, (this.#finished.get(entry.keep) ?? new Set()).add(entry));
+  }
+
+  /** Makes the held jobs ready whose time has come. */
+  status(): QueueStatus {
+    const nextDueIn = Math.min(
+      this.#promote(this.#heldForSpan, this.#steadyClock.now()),
+      this.#promote(this.#heldUntilDate, this.#clock.now()),
+    );
+    return { paused: this.paused, owner: this.owner, hasReady: this.byState.ready.size > 0, nextDueIn };
+  }
+
+  /** Gives a job the place in line that goes with a due time. A job that is handed back keeps the one it had. */
+  schedule(entry: Entry, state: JobState, dueAtIsDate = false): void {
+    const delay = state === 'held' ? entry.row.dueAt - this.#clock.now() : 0;
+    entry.time = dueAtIsDate && state === 'held' ? entry.row.dueAt : this.#steadyClock.now() + delay;
+    entry.order = this.#scheduled++;
+    this.move(entry, state, dueAtIsDate);
+  }
+
+  /** The jobs of one state. Those that wait are in the order in which they will run, and the others oldest first. */
+  list(state: JobState): Entry[] {
+    this.status();
+    const entries = [...this.byState[state]];
+    if (state === 'ready') return entries.sort((a, b) => byPriority(a.place as Place, b.place as Place));
+    return state === 'held' ? entries.sort((a, b) => a.row.dueAt - b.row.dueAt || a.order - b.order) : entries;
+  }
+
+  /** The job that is to run next. */
+  get first(): Entry | undefined {
+    return peek(this.#ready)?.entry;
+  }
+
+  /** The finished jobs that have had their time. Each must be removed before the next is asked for. */
+  *expired({ now, defaultKeep, maxKeptByDefault }: PruneRule): Generator<Entry> {
+    for (const [keep, entries] of this.#finished) {
+      for (const entry of entries) {
+        const isSurplus = keep === undefined && entries.size > maxKeptByDefault;
+        if (!isSurplus && (entry.endedAt as number) + (keep ?? defaultKeep) > now) break;
+        yield entry;
+      }
     }
-    const packet = { id, name, body, headers, priority, enqueuedAt, dueAt };
-    const key = kind === 'dead' ? undefined : unique?.key;
-    const delay = Math.max(0, dueAt - this.#clock.now());
-    const time = dueAtIsDate && delay > 0 ? dueAt : this.#steadyClock.now() + delay;
-    const entry: Entry = { packet, order: this.#added++, time, state: 'gone', key };
-    this.#entries.add(entry);
-    if (key !== undefined) this.#keys.set(key, entry);
-    if (kind === 'dead') this.#move(entry, 'dead');
-    else if (delay === 0) this.makeReady(entry);
-    else {
-      this.#move(entry, 'held');
-      (dueAtIsDate ? this.#heldUntilDate : this.#heldForSpan).push(entry);
-    }
-    return id;
   }
 
-  makeReady(entry: Entry): void {
-    this.#move(entry, 'ready');
-    this.#ready.push(entry);
+  #push(heap: TinyQueue<Place>, entry: Entry): void {
+    entry.place = { entry, priority: entry.row.priority, time: entry.time, order: entry.order };
+    heap.push(entry.place);
   }
 
-  remove(entry: Entry): void {
-    this.#move(entry, 'gone');
-    this.#entries.delete(entry);
-    if (entry.key !== undefined) this.#keys.delete(entry.key);
-  }
-
-  /** The successor takes over the entry's unique key. */
-  replace(entry: Entry, successor: Outgoing): void {
-    this.remove(entry);
-    this.add({ ...successor, unique: entry.key === undefined ? undefined : { key: entry.key, replace: false } });
-  }
-
-  /** Makes ready what is due, and returns when the next span ends and when the next date comes. */
-  promote(): { spanEnds: number; date: number } {
-    return {
-      spanEnds: this.#promoteFrom(this.#heldForSpan, this.#steadyClock.now()),
-      date: this.#promoteFrom(this.#heldUntilDate, this.#clock.now()),
-    };
-  }
-
-  #promoteFrom(held: TinyQueue<Entry>, now: number): number {
-    for (let next = held.peek(); next; next = held.peek()) {
-      if (next.state === 'held' && next.time > now) return next.time;
-      held.pop();
-      if (next.state !== 'held') continue;
-      if (held === this.#heldUntilDate) next.time = this.#steadyClock.now();
-      this.makeReady(next);
+  /** Returns in how many milliseconds the next job of this heap is due. */
+  #promote(heap: TinyQueue<Place>, now: number): number {
+    for (let next = peek(heap); next; next = peek(heap)) {
+      if (next.time > now) return next.time - now;
+      if (heap === this.#heldUntilDate) next.entry.time = this.#steadyClock.now();
+      this.move(next.entry, 'ready');
     }
     return Infinity;
-  }
-
-  take(count: number): Entry[] {
-    const taken: Entry[] = [];
-    while (taken.length < count && this.#ready.length > 0) {
-      const entry = this.#ready.pop() as Entry;
-      if (entry.state !== 'ready') continue;
-      this.#move(entry, 'running');
-      taken.push(entry);
-    }
-    return taken;
-  }
-
-  list(state: Entry['state']): Entry[] {
-    this.promote();
-    return [...this.#entries].filter((entry) => entry.state === state).sort(byDueAt);
-  }
-
-  counts(): Counts {
-    this.promote();
-    const { ready, running, held, dead } = this.#counts;
-    return { ready, running, held, dead };
-  }
-
-  #move(entry: Entry, state: Entry['state']): void {
-    this.#counts[entry.state]--;
-    this.#counts[state]++;
-    entry.state = state;
   }
 }

@@ -1,25 +1,18 @@
-import {
-  type Backend,
-  type Capabilities,
-  type Consumer,
-  type Counts,
-  type DeadEntry,
-  notifyClosed,
-  type Outgoing,
-  type QueueSpec,
-  type ScheduleStep,
-  type Subscription,
-} from '../../contract/index.ts';
+import type { NewJob } from '../../definitions/job-record.ts';
+import type { QueueSpec } from '../../definitions/queue.ts';
+import { toWire } from '../../formats/wire.ts';
 import { noop, withTimeout } from '../../util/async.ts';
-import { Browser } from './browse.ts';
+import type { Backend, Consumer, Subscription, Traits } from '../backend.ts';
+import type { QueueAdmin, Schedules } from '../features.ts';
+import { createQueueAdmin } from './admin.ts';
 import { ConnectionManager } from './connection-manager.ts';
+import { ConsumerTimeout } from './consumer-timeout.ts';
 import { Migration } from './migration.ts';
-import { isPaused, setPaused } from './pause.ts';
-import { QueueSubscription } from './queue-subscription.ts';
 import { Router } from './router.ts';
 import { ScheduleStates } from './schedule-states.ts';
 import { addressOf, type Settings } from './settings.ts';
-import { deadQueue, declareAll, isQuorumQueue } from './topology.ts';
+import { RabbitmqSubscription } from './subscription.ts';
+import { declareAll } from './topology.ts';
 
 /** What the broker adds to a hold, for its hops between queues. */
 const HOP_DELAY_MS = 100;
@@ -28,7 +21,8 @@ const CLOSE_WAIT_MS = 1000;
 export class RabbitmqBackend implements Backend {
   readonly name = 'rabbitmq';
   readonly address: string;
-  readonly capabilities: Capabilities;
+  readonly traits: Traits;
+  readonly admin: QueueAdmin;
   readonly #settings: Settings;
   /** In an alarm the broker stops reading from any connection that publishes, so all else goes through another. */
   readonly #publishing: ConnectionManager;
@@ -36,8 +30,9 @@ export class RabbitmqBackend implements Backend {
   /** Reading dead letters takes many messages at once. If the broker objects, no worker loses its connection. */
   readonly #browsing: ConnectionManager;
   readonly #router: Router;
-  readonly #cursors: ScheduleStates;
-  readonly #feeds = new Set<QueueSubscription>();
+  readonly #scheduleStates: ScheduleStates;
+  readonly #subscriptions = new Set<RabbitmqSubscription>();
+  readonly #consumerTimeout = new ConsumerTimeout();
   #closing: Promise<void> | undefined;
 
   constructor(settings: Settings) {
@@ -47,15 +42,14 @@ export class RabbitmqBackend implements Backend {
     this.#consuming = new ConnectionManager(settings, 'consumer', broker);
     this.#browsing = new ConnectionManager(settings, 'admin', broker);
     this.#router = new Router(this.#publishing, settings);
-    this.#cursors = new ScheduleStates(this.#router, settings);
+    this.#scheduleStates = new ScheduleStates(this.#router, settings);
     this.address = settings.urls.map(addressOf).sort().join(',');
-    this.capabilities = {
-      unique: false,
-      exclusive: true,
+    this.admin = createQueueAdmin(this.#consuming, this.#browsing, this.#router, settings);
+    this.traits = {
       // A new prefetch takes a new consumer, and a quorum queue reorders what was on its way to the old one.
-      followsWindow: settings.queueType === 'classic',
-      expiry: true,
-      lateness: settings.deferGranularity + this.#router.holds.step + HOP_DELAY_MS,
+      fixedPrefetch: settings.queueType === 'quorum',
+      enforcesTtl: true,
+      maxDelayErrorMs: settings.deferGranularity + this.#router.holds.step + HOP_DELAY_MS,
     };
   }
 
@@ -67,79 +61,52 @@ export class RabbitmqBackend implements Backend {
     await declareAll(await this.#consuming.connectWithTimeout(), queue, this.#settings);
   }
 
-  publish(queue: QueueSpec, packets: readonly Outgoing[], signal?: AbortSignal): Promise<undefined> {
-    return this.#router.publish(queue, packets, signal);
+  enqueue(queue: QueueSpec, jobs: readonly NewJob[], signal?: AbortSignal): Promise<undefined> {
+    return this.#router.publish(
+      queue,
+      jobs.map((job) => toWire(job, queue.name, queue.format)),
+      signal,
+    );
   }
 
-  async consume(consumers: readonly Consumer[]): Promise<Subscription[]> {
-    const feeds = consumers.map(
-      (consumer) => new QueueSubscription(this.#consuming, this.#router, this.#settings, consumer),
-    );
-    const close = (feed: QueueSubscription): Promise<void> => feed.close().finally(() => this.#feeds.delete(feed));
-    for (const feed of feeds) this.#feeds.add(feed);
+  async subscribe(consumer: Consumer): Promise<Subscription> {
+    const shared = {
+      connections: this.#consuming,
+      router: this.#router,
+      settings: this.#settings,
+      timeout: this.#consumerTimeout,
+    };
+    const subscription = new RabbitmqSubscription(shared, consumer, () => this.#subscriptions.delete(subscription));
+    this.#subscriptions.add(subscription);
     try {
-      for (const feed of feeds) await feed.start();
+      await subscription.start();
     } catch (error) {
-      await Promise.all(feeds.map(close));
+      await subscription.close();
       throw error;
     }
-    return feeds.map((feed) => ({ refresh: () => feed.refresh(), close: () => close(feed) }));
+    return subscription;
   }
 
   close(): Promise<void> {
     this.#closing ??= (async () => {
-      for (const feed of this.#feeds) notifyClosed(feed.consumer);
+      for (const subscription of this.#subscriptions) subscription.backendClosing();
       await this.#router.close();
-      await withTimeout(CLOSE_WAIT_MS, Promise.all([...this.#feeds].map((feed) => feed.close())), noop);
+      await withTimeout(CLOSE_WAIT_MS, Promise.all([...this.#subscriptions].map((one) => one.close())), noop);
       await Promise.all([this.#publishing.close(), this.#consuming.close(), this.#browsing.close()]);
     })();
     return this.#closing;
   }
 
-  async counts(queue: string): Promise<Counts> {
-    const connection = await this.#consuming.connectWithTimeout();
-    // In the order that jobs move, so that one on its way is counted twice rather than not at all.
-    const held = await this.#router.holds.count(connection, queue);
-    const ready = (await connection.check(queue))?.messageCount ?? 0;
-    const dead = (await connection.check(deadQueue(queue)))?.messageCount ?? 0;
-    return { ready, running: null, held, dead };
-  }
+  readonly schedules: Schedules = {
+    advance: async (queue, name, step) =>
+      this.#scheduleStates.advance(await this.#consuming.connectWithTimeout(), queue, name, step),
+    names: async (queue) => this.#scheduleStates.names(await this.#consuming.connectWithTimeout(), queue),
+  };
 
-  async *browseDead(queue: string): AsyncGenerator<DeadEntry[]> {
-    const connection = await this.#browsing.connectWithTimeout();
-    const dead = deadQueue(queue);
-    if (!(await connection.check(dead))) return;
-    const isQuorum = await isQuorumQueue(connection, dead, this.#settings.queueType);
-    yield* new Browser(this.#browsing, this.#router, dead, queue).pages(isQuorum);
-  }
-
-  async hasQueue(queue: string): Promise<boolean> {
-    return (await (await this.#consuming.connectWithTimeout()).check(queue)) !== undefined;
-  }
-
-  async isPaused(queue: string): Promise<boolean> {
-    return isPaused(await this.#consuming.connectWithTimeout(), queue);
-  }
-
-  async setPaused(queue: string, paused: boolean): Promise<void> {
-    await setPaused(await this.#consuming.connectWithTimeout(), this.#router, queue, paused);
-  }
-
-  async advance(queue: QueueSpec, cursor: string, step: ScheduleStep): Promise<void> {
-    await this.#cursors.advance(await this.#consuming.connectWithTimeout(), queue, cursor, step);
-  }
-
-  async cursorNames(queue: string): Promise<string[]> {
-    return this.#cursors.names(await this.#consuming.connectWithTimeout(), queue);
-  }
-
-  async migrate(queue: QueueSpec, apply: boolean): Promise<string[]> {
-    return new Migration(
-      this.#browsing,
-      await this.#browsing.connectWithTimeout(),
-      this.#router,
-      this.#settings,
-      queue,
-    ).run(apply);
-  }
+  readonly topology: Backend['topology'] = {
+    migrate: async (queue, apply) => {
+      const connection = await this.#browsing.connectWithTimeout();
+      return new Migration(this.#browsing, connection, this.#router, this.#settings, queue).run(apply);
+    },
+  };
 }

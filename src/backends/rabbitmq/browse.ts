@@ -5,12 +5,12 @@
 // policy can lower. It also returns messages out of order. There, each one is published again and then acked, and
 // after a pass through the whole queue they are in the same order as before.
 import type { Message } from 'amqplib';
-import type { DeadEntry, Packet } from '../../contract/index.ts';
+import type { WireMessage } from '../../formats/wire.ts';
 import type { Connection } from './connection.ts';
 import type { ConnectionManager } from './connection-manager.ts';
 import { lock, lockName } from './lock.ts';
 import { PAGE_SIZE, PageReader, type Taken } from './page-reader.ts';
-import { idOfContent, toPacket } from './properties.ts';
+import { idOfContent, toWireMessage } from './properties.ts';
 import type { Router } from './router.ts';
 
 const WAIT_FOR_OTHERS_MS = 120_000;
@@ -27,7 +27,15 @@ const PRIORITY = 'x-holdfast-priority';
 const isJob = ({ properties }: Message): boolean =>
   properties.headers?.['x-attempt'] !== undefined || properties.type !== undefined;
 
-/** Goes through the messages that are in `source` at the call. `redrive` moves one to `target`. */
+/** A message that is being looked at. It stays in its queue unless one of these is called. */
+export interface BrowsedMessage {
+  readonly message: WireMessage;
+  remove(): void;
+  /** Publishes `replacement` to the target queue, and then removes this message. */
+  move(replacement: WireMessage): Promise<void>;
+}
+
+/** Goes through the messages that are in `source` at the call. `move` takes one to `target`. */
 export class Browser {
   readonly #connections: ConnectionManager;
   readonly #router: Router;
@@ -41,7 +49,7 @@ export class Browser {
     this.#target = target;
   }
 
-  async *pages(isQuorum: boolean): AsyncGenerator<DeadEntry[]> {
+  async *pages(isQuorum: boolean): AsyncGenerator<BrowsedMessage[]> {
     const seen = yield* this.#locked((reader, connection) =>
       isQuorum ? this.#republishing(reader, 0) : this.#leavingUnacked(reader, connection),
     );
@@ -50,8 +58,8 @@ export class Browser {
 
   /** What one reader has taken is hidden from the others, so they take turns. */
   async *#locked<T>(
-    read: (reader: PageReader, connection: Connection) => AsyncGenerator<DeadEntry[], T>,
-  ): AsyncGenerator<DeadEntry[], T> {
+    read: (reader: PageReader, connection: Connection) => AsyncGenerator<BrowsedMessage[], T>,
+  ): AsyncGenerator<BrowsedMessage[], T> {
     const connection = await this.#connections.connectWithTimeout();
     const unlock = await lock(connection, this.#source, WAIT_FOR_OTHERS_MS);
     try {
@@ -63,7 +71,10 @@ export class Browser {
   }
 
   /** If the broker does not allow so many unacked messages, it returns how many of those that stay it has shown. */
-  async *#leavingUnacked(reader: PageReader, connection: Connection): AsyncGenerator<DeadEntry[], number | undefined> {
+  async *#leavingUnacked(
+    reader: PageReader,
+    connection: Connection,
+  ): AsyncGenerator<BrowsedMessage[], number | undefined> {
     let failed = false;
     try {
       for (let page = await reader.next(); page.length > 0; page = await reader.next())
@@ -79,7 +90,7 @@ export class Browser {
     }
   }
 
-  async *#republishing(reader: PageReader, skip: number): AsyncGenerator<DeadEntry[], undefined> {
+  async *#republishing(reader: PageReader, skip: number): AsyncGenerator<BrowsedMessage[], undefined> {
     // In an alarm the broker takes no publish. That has to show before anything is taken.
     if (reader.left > 0) await this.#router.publishMarker(lockName(this.#source));
     let page: readonly Taken[] = [];
@@ -105,34 +116,32 @@ export class Browser {
 
   async #republish(taken: Taken): Promise<void> {
     const { message } = taken;
-    const packet = this.#packetOf(message);
-    const headers = packet.priority > 0 ? { ...packet.headers, [PRIORITY]: `${packet.priority}` } : packet.headers;
-    await this.#router.move(this.#source, { ...packet, headers, priority: 0 }, isJob(message), message.properties);
+    const wire = this.#wireMessageOf(message);
+    const headers = wire.priority > 0 ? { ...wire.headers, [PRIORITY]: `${wire.priority}` } : wire.headers;
+    await this.#router.move(this.#source, { ...wire, headers, priority: 0 }, isJob(message), message.properties);
     taken.removed = true;
   }
 
-  #entryOf(taken: Taken): DeadEntry {
+  #entryOf(taken: Taken): BrowsedMessage {
     const { message } = taken;
     return {
-      packet: this.#packetOf(message),
-      async remove() {
+      message: this.#wireMessageOf(message),
+      remove() {
         taken.removed = true;
-        return true;
       },
-      redrive: async (job) => {
-        await this.#router.move(this.#target, job, isJob(message), message.properties);
+      move: async (replacement) => {
+        await this.#router.move(this.#target, replacement, isJob(message), message.properties);
         taken.removed = true;
-        return true;
       },
     };
   }
 
   /** Nothing in it may differ from one look to the next, or a dead letter could not be chosen by what was shown. */
-  #packetOf(message: Message): Packet {
-    const packet = toPacket(message, this.#target, isJob(message));
-    const { [PRIORITY]: priority, ...headers } = packet.headers;
+  #wireMessageOf(message: Message): WireMessage {
+    const wire = toWireMessage(message, this.#target, isJob(message));
+    const { [PRIORITY]: priority, ...headers } = wire.headers;
     const { messageId, timestamp = 0 } = message.properties;
     const id = messageId || idOfContent(message.content);
-    return { ...packet, id, headers, priority: Number(priority) || packet.priority, enqueuedAt: timestamp * 1000 };
+    return { ...wire, id, headers, priority: Number(priority) || wire.priority, enqueuedAt: timestamp * 1000 };
   }
 }

@@ -1,9 +1,9 @@
 import type { Socket } from 'node:net';
 import { connect, credentials } from 'amqplib';
-import { closedError } from '../../contract/index.ts';
 import { abortable, noop, withTimeout } from '../../util/async.ts';
 import { errorMessage, HoldfastError, messageWithCauses } from '../../util/errors.ts';
 import { sleep } from '../../util/timers.ts';
+import { closedError } from '../errors.ts';
 import { Connection } from './connection.ts';
 import { addressOf, credentialsOf, type Settings } from './settings.ts';
 

@@ -1,4 +1,5 @@
 import type { Message } from 'amqplib';
+import { dueAtOf } from './properties.ts';
 
 /** What the broker notes on a message each time that it leaves a queue. The time is in whole seconds. */
 interface DeathRecord {
@@ -13,7 +14,8 @@ interface DeathRecord {
  * `dueAt` is by the publisher's clock, and any clock may be wrong or may have been set since. So this is the least of
  * what three things say: this machine's clock, the broker's clock, and the length of the hold.
  */
-export function earlyBy({ properties }: Message, dueAt: number): number {
+export function earlyBy({ properties }: Message): number {
+  const dueAt = dueAtOf(properties);
   if (dueAt === 0 || dueAt <= Date.now()) return 0;
   const records: unknown = properties.headers?.['x-death'];
   let leftAt = 0;

@@ -1,4 +1,4 @@
-import type { Backend } from '../../contract/index.ts';
+import type { Backend } from '../backend.ts';
 import { RabbitmqBackend } from './backend.ts';
 import { parseSettings, type RabbitmqOptions } from './settings.ts';
 

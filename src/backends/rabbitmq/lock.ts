@@ -32,7 +32,7 @@ export async function tryLock(connection: Connection, queue: string): Promise<((
   };
 }
 
-/** Waits its turn for the lock, for up to `patience` milliseconds. */
+/** Waits its turn for the lock, for up to `timeoutMs` milliseconds. */
 export async function lock(connection: Connection, queue: string, timeoutMs: number): Promise<() => Promise<void>> {
   for (let waited = 0, pause = 10; waited < timeoutMs; waited += pause, pause = Math.min(pause * 2, 500)) {
     const unlock = await tryLock(connection, queue);

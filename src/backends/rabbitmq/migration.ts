@@ -1,5 +1,5 @@
 import type { Channel } from 'amqplib';
-import type { QueueSpec } from '../../contract/index.ts';
+import type { QueueSpec } from '../../definitions/queue.ts';
 import { errorMessage, HoldfastError } from '../../util/errors.ts';
 import { sleep } from '../../util/timers.ts';
 import { Browser } from './browse.ts';
@@ -152,7 +152,7 @@ export class Migration {
 
   async #moveAndDelete(source: string, target: string): Promise<void> {
     for await (const page of new Browser(this.#connections, this.#router, source, target).pages(false)) {
-      await Promise.all(page.map((entry) => entry.redrive(entry.packet)));
+      await Promise.all(page.map((entry) => entry.move(entry.message)));
     }
     try {
       await this.#connection.control((channel) => channel.deleteQueue(source, { ifEmpty: true, ifUnused: true }));

@@ -3,7 +3,6 @@
 import { performance } from 'node:perf_hooks';
 import type { Options } from 'amqplib';
 import { type Resolvers, withResolvers } from '../../util/async.ts';
-import { LinkedNode } from '../../util/linked-set.ts';
 import type { Route } from './delay-strategy.ts';
 
 /** One message to send. Both parts are made at the last moment, so a wait does not lengthen a delay or cost memory. */
@@ -13,15 +12,14 @@ export interface OutgoingMessage {
 }
 
 /** One call to `publish`. */
-export class PublishRequest extends LinkedNode {
+export class PublishRequest {
   readonly done: Resolvers<undefined> = withResolvers();
   readonly since: number = performance.now();
   readonly signal: AbortSignal | undefined;
-  /** How many of its letters are not confirmed yet. */
+  /** How many of its messages are not confirmed yet. */
   left: number;
 
   constructor(messages: number, signal: AbortSignal | undefined) {
-    super();
     this.left = messages;
     this.signal = signal;
   }
@@ -33,8 +31,8 @@ export interface QueuedMessage {
   rejections: number;
 }
 
-/** One try at a send, on one channel. */
-export class UnconfirmedPublish extends LinkedNode {
+/** One try at sending a message, on one channel. */
+export class UnconfirmedPublish {
   readonly queued: QueuedMessage;
   readonly route: Route;
   readonly declaredAt: number;
@@ -43,7 +41,6 @@ export class UnconfirmedPublish extends LinkedNode {
   returned = false;
 
   constructor(queued: QueuedMessage, route: Route, declaredAt: number, id: string | undefined, bytes: number) {
-    super();
     this.queued = queued;
     this.route = route;
     this.declaredAt = declaredAt;

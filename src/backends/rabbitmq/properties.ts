@@ -1,7 +1,9 @@
-// Packets as AMQP messages, and back.
+// Wire messages as AMQP messages, and back.
 import { createHash, randomUUID } from 'node:crypto';
 import type { Message, MessageProperties, Options } from 'amqplib';
-import { type Headers, NO_HEADERS, type Outgoing, type Packet } from '../../contract/index.ts';
+import type { Headers } from '../../definitions/job-record.ts';
+import { NO_HEADERS } from '../../definitions/job-record.ts';
+import type { WireMessage } from '../../formats/wire.ts';
 
 const ATTEMPT = 'x-attempt';
 const DEFERRALS = 'x-deferrals';
@@ -34,7 +36,12 @@ export function idOfContent(content: Buffer): string {
   return createHash('sha256').update(content).digest('hex').slice(0, 32);
 }
 
-export function toPacket({ content, properties }: Message, queue: string, isJob: boolean): Packet {
+/** 0 for a message that was never held. */
+export function dueAtOf({ headers }: MessageProperties): number {
+  return Number(headers?.[DUE_AT]) || 0;
+}
+
+export function toWireMessage({ content, properties }: Message, queue: string, isJob: boolean): WireMessage {
   const { messageId, type, priority, timestamp, headers = {} } = properties;
   return {
     id: messageId || (isJob ? idOfContent(content) : randomUUID()),
@@ -43,7 +50,7 @@ export function toPacket({ content, properties }: Message, queue: string, isJob:
     headers: readHeaders(headers, isJob),
     priority: priority ?? 0,
     enqueuedAt: timestamp ? timestamp * 1000 : Date.now(),
-    dueAt: Number(headers[DUE_AT]) || 0,
+    dueAt: dueAtOf(properties),
   };
 }
 
@@ -73,30 +80,30 @@ function writeHeaders(headers: Headers, original: Record<string, unknown> = {}):
 
 /** `original` is the message that this one succeeds. Its properties carry over, apart from expiration and user id. */
 export function toOptions(
-  packet: Outgoing,
+  wire: WireMessage,
   isJob: boolean,
   contentType: string | undefined,
   original?: MessageProperties,
 ): Options.Publish {
-  const headers = writeHeaders(packet.headers, original?.headers);
+  const headers = writeHeaders(wire.headers, original?.headers);
   // Other programs read this header of a dead letter as an unsigned integer.
-  if (/^\d{1,9}$/.test(packet.headers[ATTEMPTS] ?? ''))
-    headers[ATTEMPTS] = { '!': 'uint32', value: Number(packet.headers[ATTEMPTS]) };
-  // A packet on a queue of jobs has no counters if its body is no envelope, or if it is only being moved.
-  const asItWas = isJob && original && !packet.counters;
+  if (/^\d{1,9}$/.test(wire.headers[ATTEMPTS] ?? ''))
+    headers[ATTEMPTS] = { '!': 'uint32', value: Number(wire.headers[ATTEMPTS]) };
+  // A message on a queue of jobs has no counters if its body is no envelope, or if it is only being moved.
+  const asItWas = isJob && original && !wire.counters;
   if (isJob) {
-    headers[ATTEMPT] = packet.counters?.attempt ?? original?.headers?.[ATTEMPT];
-    headers[DEFERRALS] = packet.counters?.deferrals ?? original?.headers?.[DEFERRALS];
+    headers[ATTEMPT] = wire.counters?.attempt ?? original?.headers?.[ATTEMPT];
+    headers[DEFERRALS] = wire.counters?.deferrals ?? original?.headers?.[DEFERRALS];
   }
-  if (packet.dueAt > packet.enqueuedAt && packet.kind !== 'dead') headers[DUE_AT] = `${packet.dueAt}`;
+  if (wire.dueAt > wire.enqueuedAt && wire.kind !== 'dead') headers[DUE_AT] = `${wire.dueAt}`;
   return {
     mandatory: true,
     persistent: true,
-    messageId: asItWas ? original.messageId : packet.id,
-    type: isJob && !asItWas ? packet.name : original?.type,
+    messageId: asItWas ? original.messageId : wire.id,
+    type: isJob && !asItWas ? wire.name : original?.type,
     // Always set: from 4.3 a quorum queue takes a missing priority for 4.
-    priority: Math.min(packet.priority, 255),
-    timestamp: isJob ? original?.timestamp : Math.floor(packet.enqueuedAt / 1000),
+    priority: Math.min(wire.priority, 255),
+    timestamp: isJob ? original?.timestamp : Math.floor(wire.enqueuedAt / 1000),
     headers,
     contentType: original ? original.contentType : contentType,
     contentEncoding: original?.contentEncoding,

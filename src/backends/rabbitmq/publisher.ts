@@ -1,12 +1,12 @@
 import { performance } from 'node:perf_hooks';
 import type { ConfirmChannel, Message } from 'amqplib';
-import { closedError } from '../../contract/index.ts';
 import { noop, withTimeout } from '../../util/async.ts';
 import { DeadlineTimer, monotonicClock } from '../../util/clock.ts';
 import { codeOf, type ErrorCode, errorMessage, HoldfastError } from '../../util/errors.ts';
 import { Fifo } from '../../util/fifo.ts';
-import { LinkedSet } from '../../util/linked-set.ts';
 import { setImmediate, sleep } from '../../util/timers.ts';
+import { TransientSet } from '../../util/transient-set.ts';
+import { closedError } from '../errors.ts';
 import { ACCESS_REFUSED, type Connection, PRECONDITION_FAILED } from './connection.ts';
 import type { ConnectionManager } from './connection-manager.ts';
 import type { Route } from './delay-strategy.ts';
@@ -23,8 +23,8 @@ const CLOSE_WAIT_MS = 5000;
 export class Publisher {
   readonly #connections: ConnectionManager;
   readonly #timeout: number;
-  readonly #requests = new LinkedSet<PublishRequest>();
-  readonly #inFlight = new LinkedSet<UnconfirmedPublish>();
+  readonly #requests = new TransientSet<PublishRequest>();
+  readonly #inFlight = new TransientSet<UnconfirmedPublish>();
   /** When each route's declare was sent, on this channel. */
   readonly #declared = new Map<string, number>();
   readonly #timer = new DeadlineTimer(monotonicClock, () => this.#expire());
@@ -42,7 +42,7 @@ export class Publisher {
     this.#timeout = timeout;
   }
 
-  /** Resolves when every letter is confirmed. After a rejection, some may be stored all the same. */
+  /** Resolves when every message is confirmed. After a rejection, some may be stored all the same. */
   publish(messages: readonly OutgoingMessage[], signal?: AbortSignal): Promise<undefined> {
     if (this.#closed) return Promise.reject(closedError('rabbitmq'));
     const request = new PublishRequest(messages.length, signal);
@@ -57,7 +57,7 @@ export class Publisher {
     this.#closed = true;
     const reachable = !this.#connections.down && this.#connections.current?.blocked === undefined;
     if (reachable)
-      await withTimeout(CLOSE_WAIT_MS, Promise.allSettled(this.#requests.list().map(({ done }) => done.promise)), noop);
+      await withTimeout(CLOSE_WAIT_MS, Promise.allSettled([...this.#requests].map(({ done }) => done.promise)), noop);
     this.#failAll(closedError('rabbitmq'));
     this.#timer.clear();
   }
@@ -138,7 +138,7 @@ export class Publisher {
 
   /** A return comes before its confirm and has no delivery tag. Returns keep the order of their publishes. */
   #returned({ fields, properties }: Message): void {
-    for (let publish = this.#inFlight.first; publish; publish = publish.after) {
+    for (const publish of this.#inFlight) {
       if (publish.returned || publish.id !== properties.messageId || publish.route.routingKey !== fields.routingKey)
         continue;
       publish.returned = true;
@@ -185,14 +185,14 @@ export class Publisher {
     // One message over the broker's limit closes the channel for all, so only the large ones are blamed.
     const maxBytes = Number(/larger than (?:configured )?max size (\d+)/.exec(refusal?.message ?? '')?.[1]);
     const again = new Fifo<QueuedMessage>();
-    for (const { queued, bytes } of this.#inFlight.drain()) {
+    for (const { queued, bytes } of this.#inFlight) {
       const isAtFault = refusal && (maxBytes ? bytes > maxBytes : ++queued.rejections >= MAX_REJECTIONS);
       if (isAtFault) this.#fail(queued.request, toHoldfastError(refusal, maxBytes ? 'limit' : 'storage'));
       else again.push(queued);
     }
     for (const queued of this.#waiting.drain()) again.push(queued);
     this.#waiting = again;
-
+    this.#inFlight.clear();
     this.#bytesInFlight = 0;
     // Later, because the connection tells of its own end only after its channels have.
     setImmediate(() => this.#sendWaiting());
@@ -200,7 +200,7 @@ export class Publisher {
 
   /** A large call is not failed for taking long, as long as confirms keep coming. */
   #expire(): void {
-    for (let request = this.#requests.first; request; request = this.#requests.first) {
+    for (const request of this.#requests) {
       const deadline = Math.max(request.since, this.#lastConfirm) + this.#timeout;
       if (deadline > performance.now()) {
         this.#timer.fireBy(deadline);
@@ -217,7 +217,7 @@ export class Publisher {
   }
 
   #failAll(error: unknown): void {
-    for (const request of this.#requests.list()) this.#fail(request, error);
+    for (const request of this.#requests) this.#fail(request, error);
     this.#waiting.drain();
     this.#timer.clear();
   }

@@ -1,9 +1,10 @@
-import type { Consumer, Subscription } from '../../contract/index.ts';
 import { abortable, noop } from '../../util/async.ts';
 import { sleep } from '../../util/timers.ts';
+import type { ConsumedQueue, Consumer, Delivery } from '../backend.ts';
 import type { Connection } from './connection.ts';
 import type { ConnectionManager } from './connection-manager.ts';
 import { ConsumerChannel } from './consumer-channel.ts';
+import type { ConsumerTimeout } from './consumer-timeout.ts';
 import { lockName, tryLock } from './lock.ts';
 import { checkPauseName } from './pause.ts';
 import { QueueWatch } from './queue-watch.ts';
@@ -11,44 +12,55 @@ import type { Router } from './router.ts';
 import type { Settings } from './settings.ts';
 import { checkNotTaken, declareAll } from './topology.ts';
 
-/** How often a consumer looks whether its queue is paused, and one that stands by tries for the lock. */
+/** How often a consumer checks whether its queue is paused, and one that stands by tries for the lock. */
 const CHECK_EVERY_MS = 1000;
 const RETRY_AFTER_MS = 250;
 
 /** The broker frees a dead worker's lock and requeues its jobs side by side. Those jobs have to be back first. */
 const TAKE_OVER_AFTER_MS = 250;
 
-/** Keeps one consumer subscribed: it declares and opens a channel, and does so again whenever that is lost. */
-export class QueueSubscription implements Subscription {
-  readonly #connections: ConnectionManager;
-  readonly #router: Router;
-  readonly #settings: Settings;
-  readonly consumer: Consumer;
+/** What the subscriptions of one backend share. */
+export interface Shared {
+  readonly connections: ConnectionManager;
+  readonly router: Router;
+  readonly settings: Settings;
+  readonly timeout: ConsumerTimeout;
+}
+
+/** Keeps a worker subscribed to one queue. It declares the queue and opens a channel, and does so again if that is lost. */
+export class QueueSubscription {
+  readonly #shared: Shared;
+  readonly #consumer: Consumer;
+  readonly #consumed: ConsumedQueue;
   readonly #stop = new AbortController();
   #channel: ConsumerChannel | undefined;
-  #unlock: (() => Promise<void>) | undefined;
-  #lockedOn: Connection | undefined;
+  #prefetch = 0;
+  #lock: { connection: Connection; release(): Promise<void> } | undefined;
   #running: Promise<void> | undefined;
 
-  constructor(connections: ConnectionManager, router: Router, settings: Settings, consumer: Consumer) {
-    this.#connections = connections;
-    this.#router = router;
-    this.#settings = settings;
-    this.consumer = consumer;
+  constructor(shared: Shared, consumer: Consumer, consumed: ConsumedQueue) {
+    this.#shared = shared;
+    this.#consumer = consumer;
+    this.#consumed = consumed;
+  }
+
+  get unsettled(): Delivery[] {
+    return this.#channel?.unsettled ?? [];
   }
 
   /** Only the first declare can reject. Later failures are reported and tried again. */
   async start(): Promise<void> {
-    const connection = await this.#connections.connectWithTimeout();
-    const { exclusive, queue } = this.consumer;
+    const connection = await this.#shared.connections.connectWithTimeout();
+    const { exclusive, queue } = this.#consumed;
     await checkPauseName(connection, queue.name);
     if (exclusive) await checkNotTaken(connection, queue.name, lockName(queue.name));
-    await declareAll(connection, queue, this.#settings);
+    await declareAll(connection, queue, this.#shared.settings);
     this.#running = this.#run();
   }
 
-  refresh(): void {
-    this.#channel?.refresh();
+  setPrefetch(count: number): void {
+    this.#prefetch = count;
+    this.#channel?.setPrefetch(count);
   }
 
   async close(): Promise<void> {
@@ -56,78 +68,71 @@ export class QueueSubscription implements Subscription {
     await this.#running;
   }
 
+  /** The lock outlasts a channel, so that no other worker starts a key while a handler here is still being aborted. */
   async #run(): Promise<void> {
+    const { connections, router, settings } = this.#shared;
+    const { queue, exclusive } = this.#consumed;
     const { signal } = this.#stop;
     for (let first = true; !signal.aborted; first = false) {
-      let keepLock = false;
       try {
-        const connection = await abortable(this.#connections.connection(), signal);
-        if (!first) {
-          await declareAll(connection, this.consumer.queue, this.#settings);
-        }
-        await this.#router.holds.rebind(connection, this.consumer.queue.name);
+        const connection = await abortable(connections.connection(), signal);
+        if (!first) await declareAll(connection, queue, settings);
+        await router.holds.rebind(connection, queue.name);
+        if (exclusive) await this.#takeLock(connection);
         await this.#consume(connection);
-        keepLock = !signal.aborted;
       } catch (error) {
         if (!signal.aborted)
-          this.consumer.report((this.#connections.down && this.#connections.lastError) || (error as Error));
+          this.#consumer.onError((connections.down && connections.lastError) || (error as Error), queue.name);
       }
       await this.#channel?.close();
-      if (this.#channel) this.consumer.revoke();
       this.#channel = undefined;
-      if (!keepLock) await this.#releaseLock();
-      await this.#pause(RETRY_AFTER_MS, signal);
+      await sleep(RETRY_AFTER_MS, undefined, { signal }).catch(noop);
     }
-    await this.#releaseLock();
+    await this.#lock?.release();
   }
 
-  async #releaseLock(): Promise<void> {
-    await this.#unlock?.();
-    this.#unlock = undefined;
+  async #takeLock(connection: Connection): Promise<void> {
+    const options = { signal: this.#stop.signal };
+    for (let stoodBy = false; this.#lock?.connection !== connection; stoodBy = true) {
+      const release = await tryLock(connection, this.#consumed.queue.name);
+      if (release) this.#lock = { connection, release };
+      if (stoodBy || !release) await sleep(release ? TAKE_OVER_AFTER_MS : CHECK_EVERY_MS, undefined, options);
+    }
   }
 
-  /** Returns when the feed or the channel is closed from this side, and throws when the channel is lost. */
+  /** Returns when the subscription or the channel is closed from this side, and throws when the channel is lost. */
   async #consume(connection: Connection): Promise<void> {
-    const { exclusive, queue } = this.consumer;
-    if (exclusive && this.#lockedOn !== connection) await this.#releaseLock();
-    for (let stoodBy = false; exclusive && !this.#unlock; stoodBy = true) {
-      this.#unlock = await tryLock(connection, queue.name);
-      this.#lockedOn = connection;
-      if (this.#unlock && !stoodBy) break;
-      await sleep(this.#unlock ? TAKE_OVER_AFTER_MS : CHECK_EVERY_MS, undefined, { signal: this.#stop.signal });
-    }
-    const watch = new QueueWatch(connection, this.consumer, this.#router.holds, this.#settings);
+    const { router, settings, timeout } = this.#shared;
+    const watch = new QueueWatch(connection, this.#consumer, this.#consumed.queue.name, router.holds, settings);
     await watch.checkPause();
-    const channel = await connection.channel();
+    const amqpChannel = await connection.channel();
     const lost = new AbortController();
-    channel.on('error', (error) => lost.abort(error));
-    channel.on('close', () => lost.abort(new Error('The channel was closed')));
-    const consumerChannel = new ConsumerChannel(
-      connection,
-      channel,
-      this.consumer,
-      this.#router,
-      this.#settings.queueType === 'quorum',
+    amqpChannel.on('error', (error) => {
+      timeout.learnFrom(error);
+      lost.abort(error);
+    });
+    amqpChannel.on('close', () => lost.abort(new Error('The channel was closed')));
+    const isQuorum = settings.queueType === 'quorum';
+    const channel = new ConsumerChannel(
+      { connection, channel: amqpChannel, router, isQuorum },
+      this.#consumer,
+      this.#consumed,
     );
-    this.#channel = consumerChannel;
+    this.#channel = channel;
+    channel.setPrefetch(this.#prefetch);
     const ended = AbortSignal.any([lost.signal, this.#stop.signal]);
     while (!ended.aborted) {
-      consumerChannel.refresh();
-      await this.#pause(CHECK_EVERY_MS, ended);
-      if (!ended.aborted) await abortable(this.#check(connection, watch, consumerChannel), ended).catch(noop);
+      await sleep(CHECK_EVERY_MS, undefined, { signal: ended }).catch(noop);
+      if (!ended.aborted) await abortable(this.#check(connection, watch, channel), ended).catch(noop);
     }
-    if (!consumerChannel.closedOnPurpose) lost.signal.throwIfAborted();
+    if (!channel.closedOnPurpose) lost.signal.throwIfAborted();
   }
 
-  async #check(connection: Connection, watch: QueueWatch, consumerChannel: ConsumerChannel): Promise<void> {
+  async #check(connection: Connection, watch: QueueWatch, channel: ConsumerChannel): Promise<void> {
     await watch.checkPause();
-    await consumerChannel.checkConsumer();
+    await channel.checkConsumer();
     // This counts as a use of the lock's queue, so that an `expires` policy leaves it alone.
-    if (this.#unlock) await connection.check(lockName(this.consumer.queue.name));
+    if (this.#lock) await connection.check(lockName(this.#consumed.queue.name));
     await watch.checkQueues();
-  }
-
-  #pause(millis: number, signal: AbortSignal): Promise<void> {
-    return sleep(millis, undefined, { signal }).catch(noop);
   }
 }

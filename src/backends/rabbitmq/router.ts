@@ -1,6 +1,8 @@
 import { performance } from 'node:perf_hooks';
 import type { MessageProperties } from 'amqplib';
-import { bytesOf, type Outgoing, type QueueSpec } from '../../contract/index.ts';
+import type { QueueSpec } from '../../definitions/queue.ts';
+import type { WireMessage } from '../../formats/wire.ts';
+import { bytesOf } from '../../util/body.ts';
 import { BinaryDelayQueues } from './binary-delay-queues.ts';
 import type { ConnectionManager } from './connection-manager.ts';
 import { type DelayStrategy, expiring, type Route } from './delay-strategy.ts';
@@ -20,7 +22,7 @@ function direct(queue: string, declare?: Route['declare']): Route {
   };
 }
 
-/** Everything that goes out: it finds the route for each packet, and hands it to the publisher. */
+/** Everything that goes out: it finds the route for each message, and hands it to the publisher. */
 export class Router {
   readonly holds: DelayStrategy;
   readonly #settings: Settings;
@@ -35,18 +37,18 @@ export class Router {
 
   publish(
     queue: QueueSpec,
-    packets: readonly Outgoing[],
+    outgoing: readonly WireMessage[],
     signal?: AbortSignal,
     original?: MessageProperties,
   ): Promise<undefined> {
     // From here on a delay runs on the steady clock, since the publish may have to wait for the broker.
     const clockOffset = Date.now() - performance.now();
-    const messages = packets.map(
-      (packet): OutgoingMessage => ({
-        route: () => this.#route(queue, packet, clockOffset),
+    const messages = outgoing.map(
+      (wire): OutgoingMessage => ({
+        route: () => this.#route(queue, wire, clockOffset),
         encode: () => ({
-          content: bytesOf(packet.body),
-          options: toOptions(packet, queue.format === 'job', queue.contentType, original),
+          content: bytesOf(wire.body),
+          options: toOptions(wire, queue.format === 'job', queue.contentType, original),
         }),
       }),
     );
@@ -54,10 +56,10 @@ export class Router {
   }
 
   /** Moves a message to a queue that exists, whatever its arguments are. */
-  move(queue: string, packet: Outgoing, isJob: boolean, original: MessageProperties): Promise<undefined> {
+  move(queue: string, wire: WireMessage, isJob: boolean, original: MessageProperties): Promise<undefined> {
     const encode: OutgoingMessage['encode'] = () => ({
-      content: bytesOf(packet.body),
-      options: toOptions(packet, isJob, undefined, original),
+      content: bytesOf(wire.body),
+      options: toOptions(wire, isJob, undefined, original),
     });
     return this.#publisher.publish([{ route: () => direct(queue), encode }]);
   }
@@ -75,7 +77,7 @@ export class Router {
     return this.#publisher.close();
   }
 
-  #route(queue: QueueSpec, { kind, dueAt, enqueuedAt, priority }: Outgoing, clockOffset: number): Route {
+  #route(queue: QueueSpec, { kind, dueAt, enqueuedAt, priority }: WireMessage, clockOffset: number): Route {
     let routes = this.#routes.get(queue);
     if (!routes) {
       const declare: Route['declare'] = (connection) => declareAll(connection, queue, this.#settings);

@@ -1,20 +1,22 @@
 import type { GetMessage } from 'amqplib';
-import type { QueueSpec, ScheduleStep } from '../../contract/index.ts';
+import type { QueueSpec } from '../../definitions/queue.ts';
+import { toWire } from '../../formats/wire.ts';
 import { createMutex, noop } from '../../util/async.ts';
+import type { ScheduleStep } from '../features.ts';
 import type { Connection } from './connection.ts';
 import { lock } from './lock.ts';
 import type { Router } from './router.ts';
 import type { Settings } from './settings.ts';
 import { declareQueue, hashedQueue, plainArguments } from './topology.ts';
 
-/** A client cannot list queues, so the cursor with this name holds the names of a queue's other cursors. */
+/** A client cannot list queues, so the state under this name lists a queue's schedules. */
 const INDEX = '';
 
-/** A cursor is the last message of a queue of its own, changed under a lock. */
+/** A schedule's state is the last message of a queue of its own, and is changed under a lock. */
 export class ScheduleStates {
   readonly #router: Router;
   readonly #settings: Settings;
-  /** The cursors that this process has put in their index, by the names of their queues. */
+  /** The schedules that this process has put in their index, by the names of their queues. */
   readonly #indexed = new Set<string>();
   readonly #runExclusive = createMutex();
 
@@ -51,7 +53,7 @@ export class ScheduleStates {
   }
 
   /**
-   * The packet is confirmed before the new state, and that before the old state is acked. A process that dies in the
+   * The job is confirmed before the new state, and that before the old state is acked. A process that dies in the
    * milliseconds between the first two leaves the step to be taken again, which publishes the same id twice.
    */
   async #change(
@@ -69,8 +71,8 @@ export class ScheduleStates {
         await declareQueue(channel, name, plainArguments(this.#settings.queueType));
         let last: GetMessage | undefined;
         for (let next = await channel.get(name); next; next = await channel.get(name)) last = next;
-        const { state, packet } = step(last?.content.toString()) ?? { state: last?.content.toString() };
-        if (packet && target) await this.#router.publish(target, [packet]);
+        const { state, job } = step(last?.content.toString()) ?? { state: last?.content.toString() };
+        if (job && target) await this.#router.publish(target, [toWire(job, target.name, target.format)]);
         if (state === undefined) await channel.deleteQueue(name);
         else {
           // Written again even if unchanged: a requeue is not confirmed, and the next reader could find nothing.

@@ -1,7 +1,7 @@
 // The queues that stand behind one work queue, and their arguments.
 import { createHash } from 'node:crypto';
 import type { Channel } from 'amqplib';
-import type { QueueSpec } from '../../contract/index.ts';
+import type { QueueSpec } from '../../definitions/queue.ts';
 import { codeOf, errorMessage, HoldfastError } from '../../util/errors.ts';
 import { type Connection, PRECONDITION_FAILED } from './connection.ts';
 import type { Settings } from './settings.ts';

@@ -1,11 +1,12 @@
 import type { Database } from 'better-sqlite3';
-import type { Backend } from '../../contract/index.ts';
 import { HoldfastError } from '../../util/errors.ts';
 import { either, objectWith, parseValue, text } from '../../util/options.ts';
-import { SqliteBackend } from './backend.ts';
+import type { Backend } from '../backend.ts';
+import { createStoreBackend } from '../store/backend.ts';
 import { loadDriver } from './driver.ts';
 import { inMemoryError, readPath } from './path.ts';
-import { SharedSqliteBackend } from './shared-backend.ts';
+import { SharedSqliteStore } from './shared-store.ts';
+import { SqliteStore } from './store.ts';
 
 const fileRule = either(
   { ...text, accepts: 'a path' },
@@ -21,9 +22,9 @@ const fileRule = either(
 export function sqlite(file: string | Database): Backend {
   const Sqlite = loadDriver();
   const given = parseValue('sqlite: the file', file, fileRule);
-  if (typeof given === 'string') return new SqliteBackend(readPath(given), false);
+  if (typeof given === 'string') return createStoreBackend(new SqliteStore(readPath(given), false));
   if (given.memory) throw inMemoryError();
-  if (given instanceof Sqlite) return new SharedSqliteBackend(given);
+  if (given instanceof Sqlite) return createStoreBackend(new SharedSqliteStore(given));
   const problem = 'this connection is not from the copy of better-sqlite3 that holdfast loads';
   const danger = "Two copies of SQLite in one process undo each other's locks and lose data";
   throw new HoldfastError('invalid-option', `sqlite: ${problem}. ${danger}. Install only one (npm ls better-sqlite3)`);

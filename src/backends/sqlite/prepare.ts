@@ -7,6 +7,9 @@ import { migrate, readVersion } from './schema.ts';
 /** Checking every page takes about 3 ms a megabyte. In a larger file, damage is found when it is reached. */
 const CHECK_UP_TO_BYTES = 64 * 1024 * 1024;
 
+/** Four times SQLite's default, so that a page which changes again and again is copied out of the log less often. */
+const CHECKPOINT_BYTES = 16 * 1024 * 1024;
+
 /** Tells whether holdfast has written to the file before. */
 export function prepareForReading(sql: Connection, shared: boolean): boolean {
   if (readVersion(sql, shared) === 0) return false;
@@ -20,11 +23,10 @@ export function prepareForWriting(sql: Connection, shared: boolean): true {
   const { db } = sql;
   const { size } = statSync(db.name);
   if (size <= CHECK_UP_TO_BYTES) checkPages(sql);
-  if (size === 0 && !shared) db.pragma('auto_vacuum = INCREMENTAL');
+  if (size === 0 && !shared) db.exec('PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL');
   db.pragma('journal_mode = WAL');
   db.pragma('journal_size_limit = 33554432');
-  // Four times the default, so that a page which changes again and again is copied out of the log less often.
-  db.pragma('wal_autocheckpoint = 4000');
+  db.pragma(`wal_autocheckpoint = ${CHECKPOINT_BYTES / Number(db.pragma('page_size', { simple: true }))}`);
   // For the lists that statements build, which would otherwise be files of their own.
   db.pragma('temp_store = MEMORY');
   // Every commit is still synced before anyone is told of it, by `LogSync`. macOS needs `fullfsync` for SQLite's own syncs.

@@ -1,6 +1,6 @@
 import { closeSync, fdatasync, fdatasyncSync, openSync, realpathSync } from 'node:fs';
 import { performance } from 'node:perf_hooks';
-import { type Resolvers, withResolvers } from '../../util/async.ts';
+import { oncePerTick, type Resolvers, withResolvers } from '../../util/async.ts';
 
 /** A disk that syncs within this many milliseconds is waited for on the spot. A trip to another thread costs as much. */
 const SYNC_INLINE_BELOW_MS = 0.5;
@@ -19,6 +19,9 @@ export class WalSync {
   #waiting: Resolvers<undefined>[] | undefined;
   #running: Resolvers<void> | undefined;
   #quick = true;
+  /** A caller is waiting for the next sync, and not only a worker, which goes on meanwhile. */
+  #isUrgent = false;
+  readonly #syncSoon = oncePerTick(() => this.#sync());
   #failure: Error | undefined;
 
   /** `failed` gives the error to reject with. No later sync is trusted: the system may have dropped what it could not write. */
@@ -27,32 +30,40 @@ export class WalSync {
     this.#failed = failed;
   }
 
-  /** Call after each commit. `done` is settled when that is on the disk. */
-  request(done: Resolvers<undefined> | undefined): void {
+  /** Call this after each commit. `done` is settled when that is on the disk. `afterThisTick` lets handlers start first. */
+  request(
+    done: Resolvers<undefined>,
+    { isUrgent, afterThisTick }: { isUrgent: boolean; afterThisTick: boolean },
+  ): void {
     this.#waiting ??= [];
-    if (done) this.#waiting.push(done);
-    if (!this.#running) this.#sync();
+    this.#waiting.push(done);
+    this.#isUrgent ||= isUrgent;
+    if (afterThisTick && this.#isUrgent) this.#syncSoon();
+    else this.#sync();
   }
 
   async close(): Promise<void> {
+    this.#sync();
     while (this.#running) await this.#running.promise;
     closeSync(this.#log);
   }
 
   #sync(): void {
     const waiting = this.#waiting;
-    if (!waiting) return;
+    if (!waiting || this.#running) return;
+    const isUrgent = this.#isUrgent;
     this.#waiting = undefined;
+    this.#isUrgent = false;
     const start = performance.now();
     const ended = (error: unknown): void => {
-      if (waiting.length > 0) this.#quick = performance.now() - start < SYNC_INLINE_BELOW_MS;
+      if (isUrgent) this.#quick = performance.now() - start < SYNC_INLINE_BELOW_MS;
       if (error) this.#failure ??= this.#failed(error);
       for (const done of waiting) this.#failure ? done.reject(this.#failure) : done.resolve(undefined);
       this.#running?.resolve();
       this.#running = undefined;
       this.#sync();
     };
-    if (this.#quick && waiting.length > 0) {
+    if (this.#quick && isUrgent) {
       ended(errorOf(() => fdatasyncSync(this.#log)));
     } else {
       this.#running = withResolvers();

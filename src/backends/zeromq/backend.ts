@@ -1,24 +1,18 @@
-import {
-  type Backend,
-  type Capabilities,
-  type Consumer,
-  type Counts,
-  closedError,
-  type DeadEntry,
-  type Outgoing,
-  type QueueSpec,
-  type Reply,
-  type Subscription,
-  unsupported,
-} from '../../contract/index.ts';
+import type { NewJob } from '../../definitions/job-record.ts';
+import type { QueueSpec } from '../../definitions/queue.ts';
+import { toWire, type WireMessage } from '../../formats/wire.ts';
 import { noop } from '../../util/async.ts';
+import type { Backend, Consumer, Subscription, Traits } from '../backend.ts';
+import { closedError, unsupported } from '../errors.ts';
+import type { JobLookup, QueueAdmin, Rpc } from '../features.ts';
 import { DefaultStore } from './default-store.ts';
 import { CORRELATION_ID, ONE_WAY } from './frames.ts';
 import { Outbox } from './outbox.ts';
-import { Receiver } from './receiver.ts';
+import type { Receiver } from './receiver.ts';
 import { Requests } from './requests.ts';
 import { Sender } from './sender.ts';
 import type { Settings } from './settings.ts';
+import { ZmqSubscription } from './subscription.ts';
 
 interface Sending {
   readonly sender: Sender;
@@ -32,25 +26,15 @@ interface Sending {
  */
 export class ZmqBackend implements Backend {
   readonly name = 'zeromq';
-  readonly capabilities: Capabilities;
   readonly #settings: Settings;
   readonly #default: DefaultStore | undefined;
   #sending: Sending | undefined;
-  #receiver: Receiver | undefined;
+  #subscription: ZmqSubscription | undefined;
   #closing: Promise<void> | undefined;
 
   constructor(settings: Settings) {
     this.#settings = settings;
     this.#default = settings.store ? undefined : new DefaultStore(settings);
-    // Connected workers share a queue's messages between them, and know nothing of each other.
-    const exclusive = settings.binds || settings.pattern === 'fanout';
-    this.capabilities = {
-      unique: false,
-      exclusive,
-      followsWindow: true,
-      expiry: false,
-      lateness: this.store.capabilities.lateness,
-    };
   }
 
   /** A wildcard is given as loopback, which is where this machine reaches it. */
@@ -74,52 +58,46 @@ export class ZmqBackend implements Backend {
     else await this.open();
   }
 
-  publish(
-    queue: QueueSpec,
-    packets: readonly Outgoing[],
-    signal?: AbortSignal,
-  ): Promise<readonly string[] | undefined> {
+  enqueue(queue: QueueSpec, jobs: readonly NewJob[], signal?: AbortSignal): Promise<readonly string[] | undefined> {
     try {
-      if (this.#receiver) return this.store.publish(this.#ownQueue(queue), packets, signal);
+      if (this.#receiver) return this.store.enqueue(this.#ownQueue(queue), jobs, signal);
       const { sender, outbox, requests } = this.#sender();
-      if (requests) packets = packets.map(asOneWay);
+      let messages = jobs.map((job) => toWire(job, queue.name, queue.format));
+      if (requests) messages = messages.map(asOneWay);
       const now = Date.now();
-      return packets.some(({ dueAt }) => dueAt > now)
-        ? outbox.hold(queue.name, packets, signal)
-        : sender.send(queue.name, packets, signal);
+      return messages.some(({ dueAt }) => dueAt > now)
+        ? outbox.hold(queue.name, messages, signal)
+        : sender.send(queue.name, messages, signal);
     } catch (error) {
       return Promise.reject(error);
     }
   }
 
-  async request(queue: QueueSpec, packet: Outgoing, timeout: number, signal?: AbortSignal): Promise<Reply> {
-    if (this.#receiver)
-      throw unsupported(this, 'send a request from the end that answers. Give the requester a zmqRpc of its own');
-    const { requests } = this.#sender();
-    if (!requests) throw unsupported(this, `carry a reply on a ${this.#settings.pattern} socket. Requests need zmqRpc`);
-    return requests.send(queue.name, packet, timeout, signal);
-  }
-
-  async consume(consumers: readonly Consumer[]): Promise<Subscription[]> {
+  async subscribe(consumer: Consumer): Promise<Subscription> {
+    const { binds, pattern } = this.#settings;
+    const exclusive = consumer.queues.find((consumed) => consumed.exclusive)?.queue.name;
+    // Workers that connect share a queue's messages between them, and know nothing of each other.
+    if (exclusive !== undefined && !binds && pattern !== 'fanout') {
+      const way = 'Set exclusive: false on the queue if keys only need to hold within each worker';
+      throw unsupported(this, `keep ${exclusive} to one worker at a time, as keys and exclusive need. ${way}`);
+    }
     await this.#default?.reserve();
     if (this.#closing) throw closedError(this.name);
     if (this.#sending)
       throw unsupported(this, 'receive after it has sent. Start the worker first, or give it a backend of its own');
-    if (this.#receiver?.closed === false)
+    if (this.#subscription?.closed === false)
       throw unsupported(this, 'feed two workers from one socket. Give one worker all the handlers');
     // After a restart it takes the same port again, which matters if that was chosen by the system.
     const endpoint = this.#receiver?.endpoint.address ?? this.#settings.endpoint;
-    this.#receiver = new Receiver({ ...this.#settings, endpoint }, consumers, this.store);
-    return this.#receiver.start();
-  }
-
-  route(name: string): string | undefined {
-    return this.#receiver?.match(name)[0]?.consumer.queue.name;
+    const subscription = new ZmqSubscription({ ...this.#settings, endpoint }, consumer, this.store);
+    this.#subscription = subscription;
+    await subscription.start();
+    return subscription;
   }
 
   close(): Promise<void> {
     this.#closing ??= (async () => {
-      await this.#receiver?.backendClosing().catch(noop);
+      await this.#subscription?.backendClosing().catch(noop);
       await this.#sending?.sender.close();
       this.#sending?.requests?.close();
       await this.#sending?.outbox.close();
@@ -128,44 +106,37 @@ export class ZmqBackend implements Backend {
     return this.#closing;
   }
 
-  counts(queue: string): Promise<Counts> {
-    return this.store.counts(queue);
+  readonly rpc: Rpc = {
+    request: async (queue, job, timeout, signal) => {
+      if (this.#receiver)
+        throw unsupported(this, 'send a request from the end that answers. Give the requester a zmqRpc of its own');
+      const { requests } = this.#sender();
+      if (!requests)
+        throw unsupported(this, `carry a reply on a ${this.#settings.pattern} socket. Requests need zmqRpc`);
+      return requests.send(queue.name, toWire(job, queue.name, queue.format), timeout, signal);
+    },
+  };
+
+  readonly routing: Backend['routing'] = { queueFor: (name) => this.#receiver?.match(name)[0]?.name };
+
+  get traits(): Traits {
+    return this.store.traits;
   }
 
-  browseDead(queue: string): AsyncIterable<readonly DeadEntry[]> {
-    return this.store.browseDead(queue);
+  get admin(): QueueAdmin {
+    return this.store.admin;
   }
 
-  hasQueue(queue: string): Promise<boolean> {
-    return this.store.hasQueue(queue);
-  }
-
-  isPaused(queue: string): Promise<boolean> {
-    return this.store.isPaused(queue);
-  }
-
-  setPaused(queue: string, paused: boolean): Promise<void> {
-    return this.store.setPaused(queue, paused);
-  }
-
-  get listQueues(): Backend['listQueues'] {
-    return this.store.listQueues?.bind(this.store);
-  }
-
-  get listHeld(): Backend['listHeld'] {
-    return this.store.listHeld?.bind(this.store);
-  }
-
-  get cancel(): Backend['cancel'] {
-    return this.store.cancel?.bind(this.store);
-  }
-
-  get release(): Backend['release'] {
-    return this.store.release?.bind(this.store);
+  get lookup(): JobLookup | undefined {
+    return this.store.lookup;
   }
 
   get store(): Backend {
     return this.#settings.store ?? (this.#default as DefaultStore).backend;
+  }
+
+  get #receiver(): Receiver | undefined {
+    return this.#subscription?.receiver;
   }
 
   #sender(): Sending {
@@ -189,7 +160,7 @@ export class ZmqBackend implements Backend {
   #ownQueue({ name }: QueueSpec): QueueSpec {
     if (this.#closing) throw closedError(this.name);
     const own = this.#settings.pattern === 'fanout' ? undefined : this.#receiver?.match(name)[0];
-    if (own) return own.consumer.queue;
+    if (own) return own.consumed.queue;
     throw unsupported(
       this,
       `send ${name} from the receiving end of ${this.address}. Give the sender a backend of its own`,
@@ -197,6 +168,6 @@ export class ZmqBackend implements Backend {
   }
 }
 
-function asOneWay(packet: Outgoing): Outgoing {
-  return CORRELATION_ID in packet.headers ? { ...packet, headers: { ...packet.headers, [ONE_WAY]: '1' } } : packet;
+function asOneWay(message: WireMessage): WireMessage {
+  return CORRELATION_ID in message.headers ? { ...message, headers: { ...message.headers, [ONE_WAY]: '1' } } : message;
 }

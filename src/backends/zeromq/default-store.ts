@@ -1,6 +1,6 @@
 import { mkdirSync } from 'node:fs';
 import { basename, dirname, extname, resolve } from 'node:path';
-import type { Backend } from '../../contract/index.ts';
+import type { Backend } from '../backend.ts';
 import { FileLock } from '../sqlite/file-lock.ts';
 import { sqlite } from '../sqlite/index.ts';
 import type { Settings } from './settings.ts';

@@ -1,5 +1,9 @@
 // RustStream's frames: name, headers and payload.
-import { type Body, type Headers, NO_HEADERS, textOf } from '../../contract/index.ts';
+
+import type { Headers } from '../../definitions/job-record.ts';
+import { NO_HEADERS } from '../../definitions/job-record.ts';
+import type { Body } from '../../util/body.ts';
+import { textOf } from '../../util/body.ts';
 import { errorMessage, HoldfastError, inspectShort } from '../../util/errors.ts';
 
 export const CORRELATION_ID = 'correlation-id';
@@ -12,7 +16,7 @@ export const ERROR = 'x-holdfast-error';
 export const ONE_WAY = 'x-holdfast-one-way';
 
 /** On a malformed message, whose body is its frames joined: their lengths. */
-const FRAMES = 'x-holdfast-frames';
+export const FRAMES = 'x-holdfast-frames';
 const MAX_HEADER_FRAME = 64 * 1024;
 
 export interface Received {

@@ -1,4 +1,4 @@
-import type { Backend } from '../../contract/index.ts';
+import type { Backend } from '../backend.ts';
 import { ZmqBackend } from './backend.ts';
 import { parseSettings, type ZmqOptions } from './settings.ts';
 

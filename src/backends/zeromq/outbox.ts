@@ -1,33 +1,27 @@
-import {
-  type Backend,
-  type Consumer,
-  type Delivery,
-  type Outgoing,
-  type QueueSpec,
-  type Subscription,
-  without,
-} from '../../contract/index.ts';
+import { without } from '../../definitions/job-record.ts';
+import { MAX_LIMITS } from '../../definitions/limits.ts';
+import type { QueueSpec } from '../../definitions/queue.ts';
+import { fromWire, type WireMessage } from '../../formats/wire.ts';
 import { noop, PendingTasks } from '../../util/async.ts';
 import { sleep } from '../../util/timers.ts';
+import type { Backend, Consumer, Delivery, Subscription, Transition } from '../backend.ts';
 import type { Sender } from './sender.ts';
 
 const TO = 'x-holdfast-to';
-const TRY_AGAIN_AFTER = 1000;
+const RETRY_AFTER_MS = 1000;
+const PREFETCH = 100;
 
-/** Delayed sends. They are held in the store like any other packet, and this consumer sends each one when it is due. */
-export class Outbox implements Consumer {
-  readonly queue: QueueSpec;
-  readonly exclusive = false;
-  readonly ordered = false;
-  readonly fixedWindow = 100;
+/** Delayed sends. They are held in the store as they will go on the wire, and each is sent when it is due. */
+export class Outbox {
+  readonly #queue: QueueSpec;
   readonly #store: Backend;
   readonly #sender: Sender;
   readonly #sending = new PendingTasks();
   #closed = false;
-  #subscription: Promise<Subscription | undefined> | undefined;
+  #subscription: Promise<Subscription> | undefined;
 
   constructor(endpoint: string, store: Backend, sender: Sender) {
-    this.queue = {
+    this.#queue = {
       name: `outbox ${endpoint}`,
       maxPriority: 0,
       messageTtl: undefined,
@@ -38,78 +32,66 @@ export class Outbox implements Consumer {
     this.#sender = sender;
   }
 
-  get window(): number {
-    return this.#closed ? 0 : this.fixedWindow;
-  }
-
-  get inHand(): number {
-    return this.#sending.size;
-  }
-
-  /** Takes up what an earlier process left. Looking creates no store, so a sender that delays nothing needs none. */
+  /** Takes up what an earlier process left. Counting creates no store, so a sender that delays nothing needs none. */
   async resume(): Promise<void> {
-    const { ready, running, held } = await this.#store.counts(this.queue.name);
+    const { ready, running, held } = await this.#store.admin.counts(this.#queue.name);
     if (ready || running || held) await this.#subscribe();
   }
 
-  async hold(name: string, packets: readonly Outgoing[], signal: AbortSignal | undefined): Promise<undefined> {
-    this.#sender.frame(name, packets);
+  async hold(name: string, messages: readonly WireMessage[], signal: AbortSignal | undefined): Promise<undefined> {
+    this.#sender.frame(name, messages);
     await this.#sender.opened;
     await this.#subscribe();
-    await this.#store.publish(
-      this.queue,
-      packets.map((packet) => ({ ...packet, headers: { ...packet.headers, [TO]: name } })),
-      signal,
-    );
+    const jobs = messages.map((message) => ({
+      ...fromWire({ ...message, headers: { ...message.headers, [TO]: name } }, 'message'),
+      dueAtIsDate: message.dueAtIsDate,
+    }));
+    await this.#store.enqueue(this.#queue, jobs, signal);
   }
-
-  deliver(deliveries: readonly Delivery[]): void {
-    for (const delivery of deliveries) {
-      const sending = this.#send(delivery);
-      this.#sending.add(sending);
-      void sending.then(async () => (await this.#subscription)?.refresh());
-    }
-  }
-
-  setPaused(): void {}
-
-  revoke(): void {}
-
-  /** A producer has no log. What cannot be sent stays in the store, where the admin can count it. */
-  report(): void {}
 
   /** Call this after the sender has closed, so that no send is left waiting. */
   async close(): Promise<void> {
     this.#closed = true;
+    const subscription = await this.#subscription?.catch(noop);
+    subscription?.setPrefetch(this.#queue.name, 0);
     await this.#sending.ended();
-    await (await this.#subscription?.catch(noop))?.close();
+    await subscription?.close();
   }
 
-  #subscribe(): Promise<unknown> {
-    if (this.#closed) return Promise.resolve();
-    this.#subscription ??= this.#store.consume([this]).then(
-      ([subscription]) => {
-        subscription?.refresh();
-        return subscription;
+  async #subscribe(): Promise<void> {
+    if (this.#closed) return;
+    const consumer: Consumer = {
+      queues: [{ queue: this.#queue, concurrency: PREFETCH, exclusive: false, ordered: false }],
+      limits: MAX_LIMITS,
+      maxBytes: MAX_LIMITS.payloadBytes,
+      onJobs: (_, deliveries) => {
+        for (const delivery of deliveries) this.#sending.add(this.#send(delivery));
       },
-      (error) => {
-        this.#subscription = undefined;
-        throw error;
-      },
-    );
-    return this.#subscription;
+      onLost: noop,
+      onPaused: noop,
+      // A producer has no log. What cannot be sent stays in the store, where the admin can count it.
+      onError: noop,
+    };
+    this.#subscription ??= this.#store.subscribe(consumer);
+    try {
+      (await this.#subscription).setPrefetch(this.#queue.name, PREFETCH);
+    } catch (error) {
+      this.#subscription = undefined;
+      throw error;
+    }
   }
 
   async #send(delivery: Delivery): Promise<void> {
-    const { packet } = delivery;
+    const { job } = delivery;
+    let transition: Transition = { to: 'forwarded' };
     try {
-      await this.#sender.send(packet.headers[TO] ?? packet.name, [
-        { ...packet, headers: without(packet.headers, [TO]) },
-      ]);
-      delivery.finish();
+      await this.#sender.send(job.headers[TO] ?? job.name, [{ ...job, headers: without(job.headers, [TO]) }]);
     } catch {
-      if (!this.#closed) await sleep(TRY_AGAIN_AFTER);
-      delivery.handBack();
+      transition = { to: 'ready' };
+      if (!this.#closed) await sleep(RETRY_AFTER_MS);
     }
+    const subscription = (await this.#subscription) as Subscription;
+    while ((await subscription.settle([{ delivery, transition }])).failed.size > 0 && !this.#closed)
+      await sleep(RETRY_AFTER_MS);
   }
 }

@@ -1,123 +1,116 @@
-import type { Backend, Consumer, Delivery, Outgoing, Packet, Reply, Subscription } from '../../contract/index.ts';
+import type { JobRecord, NewJob } from '../../definitions/job-record.ts';
 import { PendingTasks } from '../../util/async.ts';
 import { codeOf } from '../../util/errors.ts';
-import { LinkedNode, LinkedSet } from '../../util/linked-set.ts';
 import { sleep } from '../../util/timers.ts';
+import { TransientSet } from '../../util/transient-set.ts';
+import type { Backend, ConsumedQueue, Consumer, Delivery } from '../backend.ts';
+import { InFlight } from '../in-flight.ts';
 
-const SAVE_AGAIN_AFTER = 500;
+const SAVE_AGAIN_AFTER_MS = 500;
+
+/** The store may fill a quarter more than the prefetch. Otherwise the socket would take every free place before it. */
+const STORE_SHARE = 1.25;
 
 /** A message from the socket. It exists only in memory, so anything but finishing it is a write to the store. */
-export class SocketDelivery extends LinkedNode implements Delivery {
-  readonly packet: Packet;
-  readonly fault: Delivery['fault'];
-  readonly answer: ((answer: Reply) => void) | undefined;
-  readonly #subscriber: QueueInbox;
+export class SocketDelivery implements Delivery {
+  readonly crashes = 0;
+  readonly inbox: QueueInbox;
+  readonly job: JobRecord;
+  readonly decodeError: Delivery['decodeError'];
+  readonly reply: Delivery['reply'];
 
-  constructor(subscriber: QueueInbox, packet: Packet, fault: Delivery['fault'], answer: Delivery['answer']) {
-    super();
-    this.#subscriber = subscriber;
-    this.packet = packet;
-    this.fault = fault;
-    this.answer = answer;
-    subscriber.unsettled.add(this);
-  }
-
-  finish(): void {
-    this.#subscriber.unsettled.delete(this);
-  }
-
-  async replace(successor: Outgoing): Promise<void> {
-    const { unsettled } = this.#subscriber;
-    if (!unsettled.delete(this)) return;
-    await this.#subscriber.store(successor).catch((error: unknown) => {
-      unsettled.add(this);
-      throw error;
-    });
-  }
-
-  handBack(): void {
-    if (!this.#subscriber.unsettled.delete(this)) return;
-    if (this.answer) this.answer({ error: 'the worker stopped or paused before the request was handled' });
-    else this.#subscriber.save(this.packet);
+  constructor(inbox: QueueInbox, job: JobRecord, decodeError: Delivery['decodeError'], reply: Delivery['reply']) {
+    this.inbox = inbox;
+    this.job = job;
+    this.decodeError = decodeError;
+    this.reply = reply;
   }
 }
 
-/** One consumer, fed by the socket and by its queue in the store. */
+/** One queue of a worker. It is fed by the socket and by its queue in the store, which share its prefetch. */
 export class QueueInbox {
-  readonly consumer: Consumer;
-  readonly unsettled = new LinkedSet<SocketDelivery>();
-  /** Packets on their way into the store, which nothing else holds. */
+  readonly consumed: ConsumedQueue;
+  readonly fromSocket = new TransientSet<SocketDelivery>();
+  readonly fromStore = new TransientSet<Delivery>();
+  /** Jobs on their way into the store, which nothing else holds. */
   readonly saving = new PendingTasks();
+  readonly inFlight: InFlight;
+  readonly #consumer: Consumer;
   readonly #store: Backend;
-  readonly #mayHaveRoom: () => void;
+  readonly #onRoom: () => void;
 
-  #fromStore: Subscription | undefined;
-
-  constructor(consumer: Consumer, store: Backend, mayHaveRoom: () => void) {
-    this.consumer = consumer;
+  constructor(consumed: ConsumedQueue, consumer: Consumer, store: Backend, onRoom: () => void) {
+    this.consumed = consumed;
+    this.inFlight = new InFlight(consumer.maxBytes);
+    this.#consumer = consumer;
     this.#store = store;
-    this.#mayHaveRoom = mayHaveRoom;
+    this.#onRoom = onRoom;
   }
 
+  get name(): string {
+    return this.consumed.queue.name;
+  }
+
+  /** Whether the socket may be read for this queue. */
   get hasRoom(): boolean {
-    return this.consumer.inHand + this.saving.size < this.consumer.window;
+    return this.inFlight.room > this.fromStore.size + this.saving.size;
   }
 
-  /** The store gets a wider window than the socket, which would otherwise take every free place before it. */
-  get storeConsumer(): Consumer {
-    const { consumer } = this;
-    return {
-      queue: consumer.queue,
-      exclusive: consumer.exclusive,
-      ordered: consumer.ordered,
-      fixedWindow: consumer.fixedWindow,
-      get window() {
-        return Math.ceil(consumer.window * 1.25);
-      },
-      get inHand() {
-        return consumer.inHand;
-      },
-      deliver: (deliveries) => consumer.deliver(deliveries),
-      setPaused: (paused) => consumer.setPaused(paused),
-      // Not passed on: the consumer would also forget the socket's messages, and nothing would bring those back.
-      revoke() {},
-      report: (error) => consumer.report(error),
-    };
+  get storePrefetch(): number {
+    return Math.max(0, Math.ceil(this.inFlight.prefetch * STORE_SHARE) - this.inFlight.count);
   }
 
-  attach(fromStore: Subscription): void {
-    this.#fromStore = fromStore;
+  deliver(delivery: SocketDelivery): void {
+    this.#keep(delivery);
+    this.#consumer.onJobs(this.name, [delivery]);
   }
 
-  refresh(): void {
-    this.#fromStore?.refresh();
-    this.#mayHaveRoom();
+  /** Tells whether the worker still had the delivery. */
+  remove(delivery: SocketDelivery): boolean {
+    if (!this.fromSocket.delete(delivery)) return false;
+    this.inFlight.remove(delivery.job.body.length);
+    return true;
   }
 
-  async store(packet: Outgoing): Promise<void> {
-    await this.#store.publish(this.consumer.queue, [packet]);
+  /** Stores the next states of deliveries that have been removed. If that fails, they are the worker's again. */
+  async replace(deliveries: readonly SocketDelivery[], jobs: readonly NewJob[]): Promise<void> {
+    try {
+      await this.#store.enqueue(this.consumed.queue, jobs);
+    } catch (error) {
+      for (const delivery of deliveries) this.#keep(delivery);
+      throw error;
+    }
   }
 
-  /** Stores a packet that nothing else holds, so it keeps trying for as long as the store is open. */
-  save(packet: Packet): void {
-    const saved = this.#keepSaving(packet);
+  /** A request is refused, and any other message is saved in the store. */
+  handBack({ job, reply }: SocketDelivery): void {
+    if (reply) {
+      reply({ error: 'the worker stopped or paused before the request was handled' });
+      return;
+    }
+    const saved = this.#keepSaving(job);
     this.saving.add(saved);
-    void saved.then(this.#mayHaveRoom);
+    void saved.then(this.#onRoom);
   }
 
   async close(): Promise<void> {
-    // There are some only if the backend is closed under a running worker.
-    for (const delivery of this.unsettled.list()) delivery.handBack();
+    for (const delivery of this.fromSocket) if (this.remove(delivery)) this.handBack(delivery);
     await this.saving.ended();
-    await this.#fromStore?.close();
   }
 
-  async #keepSaving(packet: Packet): Promise<void> {
-    for (; ; await sleep(SAVE_AGAIN_AFTER)) {
+  #keep(delivery: SocketDelivery): void {
+    this.fromSocket.add(delivery);
+    this.inFlight.add(delivery.job.body.length);
+  }
+
+  /** Nothing else holds the job, so this keeps trying for as long as the store is open. */
+  async #keepSaving(job: JobRecord): Promise<void> {
+    for (; ; await sleep(SAVE_AGAIN_AFTER_MS)) {
       try {
-        return await this.store(packet);
+        await this.#store.enqueue(this.consumed.queue, [job]);
+        return;
       } catch (error) {
-        this.consumer.report(error as Error);
+        this.#consumer.onError(error as Error, this.name);
         if (codeOf(error) === 'closed') return;
       }
     }

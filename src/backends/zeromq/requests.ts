@@ -1,13 +1,15 @@
 import { performance } from 'node:perf_hooks';
 import type { Dealer } from 'zeromq';
-import { closedError, type Outgoing, type Reply } from '../../contract/index.ts';
+import type { WireMessage } from '../../formats/wire.ts';
 import { noop, type Resolvers, withResolvers } from '../../util/async.ts';
 import { DeadlineTimer, monotonicClock } from '../../util/clock.ts';
 import { HoldfastError } from '../../util/errors.ts';
+import { closedError } from '../errors.ts';
+import type { Reply } from '../features.ts';
 import { CORRELATION_ID, ERROR, readFrames, TAKES_ERRORS } from './frames.ts';
 import type { Sender } from './sender.ts';
 
-/** Timeouts are looked for no more often than this, since each look goes through every open request. */
+/** Timeouts are checked no more often than this, since each check goes through every open request. */
 const PRECISION_MS = 10;
 
 interface PendingRequest {
@@ -17,7 +19,7 @@ interface PendingRequest {
   readonly reply: Resolvers<Reply>;
 }
 
-/** The requests in flight on a DEALER, matched to their answers by correlation id. */
+/** The requests in flight on a DEALER, matched to their replies by correlation id. */
 export class Requests {
   readonly #sender: Sender;
   readonly #pending = new Map<string, PendingRequest>();
@@ -28,10 +30,10 @@ export class Requests {
     sender.opened.then(() => this.#read(sender.endpoint.socket as Dealer)).catch(noop);
   }
 
-  send(name: string, packet: Outgoing, timeout: number, signal: AbortSignal | undefined): Promise<Reply> {
-    const { id } = packet;
+  send(name: string, message: WireMessage, timeout: number, signal: AbortSignal | undefined): Promise<Reply> {
+    const { id } = message;
     const request: PendingRequest = { name, timeout, deadline: performance.now() + timeout, reply: withResolvers() };
-    const headers = { ...packet.headers, [CORRELATION_ID]: id, [TAKES_ERRORS]: '1' };
+    const headers = { ...message.headers, [CORRELATION_ID]: id, [TAKES_ERRORS]: '1' };
     const all = this.#pending;
     // A request that has been given up is not sent after all.
     const wanted = {
@@ -40,7 +42,7 @@ export class Requests {
       },
     };
     // The writer looks at `wanted` on a later turn at the soonest.
-    this.#sender.send(name, [{ ...packet, headers }], wanted).catch((error) => this.#fail(id, error));
+    this.#sender.send(name, [{ ...message, headers }], wanted).catch((error) => this.#fail(id, error));
     all.set(id, request);
     this.#timer.fireBy(request.deadline);
     return request.reply.promise;

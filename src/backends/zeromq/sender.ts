@@ -1,10 +1,13 @@
 import { performance } from 'node:perf_hooks';
 import { Dealer, Push, XPublisher } from 'zeromq';
-import { type Body, closedError, isLargerThan, type Outgoing } from '../../contract/index.ts';
+import type { WireMessage } from '../../formats/wire.ts';
 import { noop, type Resolvers, withResolvers, withTimeout } from '../../util/async.ts';
+import type { Body } from '../../util/body.ts';
+import { isLargerThan } from '../../util/body.ts';
 import { codeOf, HoldfastError } from '../../util/errors.ts';
 import { Fifo } from '../../util/fifo.ts';
 import { nextTurn, sleep } from '../../util/timers.ts';
+import { closedError } from '../errors.ts';
 import { Endpoint } from './endpoint.ts';
 import { writeHeaderFrame } from './frames.ts';
 import type { Settings } from './settings.ts';
@@ -52,9 +55,9 @@ export class Sender {
   }
 
   /** Throws for what could never be sent. */
-  frame(name: string, packets: readonly Outgoing[]): Body[][] {
+  frame(name: string, outgoing: readonly WireMessage[]): Body[][] {
     const { maxFrameBytes } = this.#settings;
-    return packets.map(({ headers, body }) => {
+    return outgoing.map(({ headers, body }) => {
       // The receiver would drop the connection without a word.
       if (isLargerThan(body, maxFrameBytes)) {
         throw new HoldfastError(
@@ -67,8 +70,8 @@ export class Sender {
   }
 
   /** Resolves when the socket has taken every message for a connected peer. */
-  send(name: string, packets: readonly Outgoing[], signal?: SendRequest['signal']): Promise<undefined> {
-    const messages = this.frame(name, packets);
+  send(name: string, outgoing: readonly WireMessage[], signal?: SendRequest['signal']): Promise<undefined> {
+    const messages = this.frame(name, outgoing);
     const request: SendRequest = { name, messages, done: withResolvers(), signal, since: performance.now() };
     this.#requests.push(request);
     this.#writing ??= this.#write();

@@ -1,7 +1,8 @@
-import { type Backend, backendRule } from '../../contract/index.ts';
 import { HoldfastError } from '../../util/errors.ts';
 import * as opt from '../../util/options.ts';
 import { UNEXPANDED_VARIABLE } from '../../util/text.ts';
+import type { Backend } from '../backend.ts';
+import { backendRule } from '../errors.ts';
 
 export type Pattern = 'queue' | 'fanout' | 'rpc';
 

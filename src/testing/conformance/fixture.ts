@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { performance } from 'node:perf_hooks';
 import { isDeepStrictEqual } from 'node:util';
+import { fromWire } from '../../formats/wire.ts';
 import {
   type Admin,
   type Backend,
@@ -23,7 +24,7 @@ import {
 import { sleep } from '../../util/timers.ts';
 
 /** What a case may need, and a backend may lack. The first three must be declared; the rest are detected. */
-export type Feature = 'storage' | 'priorities' | 'named-queues' | 'unique' | 'exclusive' | 'schedules' | 'lookup';
+export type Feature = 'storage' | 'priorities' | 'named-queues' | 'records' | 'no-records' | 'schedules' | 'lookup';
 
 export interface ConformanceTarget {
   /** Makes a backend for one case, which closes it. Each case uses queue names of its own. */
@@ -45,7 +46,7 @@ export interface Case {
 
 const TIMEOUT_MS = 40_000;
 
-/** The stage for one case: a backend, fresh names, and ways to wait. */
+/** What one case works with: a backend, fresh names, and ways to wait. */
 export class Fixture {
   readonly backend: Backend;
   readonly admin: Admin;
@@ -79,7 +80,13 @@ export class Fixture {
   }
 
   async work(handlers: Handler | Handler[], options: Partial<WorkerOptions> = {}): Promise<Worker> {
-    const worker = createWorker({ backend: this.backend, handlers: [handlers].flat(), logger: false, ...options });
+    const worker = createWorker({
+      backend: this.backend,
+      handlers: [handlers].flat(),
+      logger: false,
+      rolloutGrace: 0,
+      ...options,
+    });
     this.#workers.push(worker);
     await worker.start();
     if (this.#target.connect && this.#sender === this.backend) {
@@ -126,9 +133,8 @@ export class Fixture {
   /** Sends bytes that no producer would, as another program might. */
   async inject({ name, queue }: Job, body: string | Uint8Array): Promise<void> {
     const now = Date.now();
-    await this.#sender.publish(queue, [
-      { id: randomUUID(), name, body, headers: {}, priority: 0, enqueuedAt: now, dueAt: now },
-    ]);
+    const message = { id: randomUUID(), name, body, headers: {}, priority: 0, enqueuedAt: now, dueAt: now };
+    await this.#sender.enqueue(queue, [fromWire(message, queue.format)]);
   }
 
   async close(): Promise<void> {

@@ -6,7 +6,7 @@ import { type Case, upTo } from './fixture.ts';
 export const flowCases: Case[] = [
   {
     name: 'a unique key is taken while its job waits, runs or is held, and free once it has ended',
-    needs: ['unique'],
+    needs: ['records'],
     async run(fixture) {
       const job = fixture.job();
       const latch = fixture.latch();
@@ -28,7 +28,7 @@ export const flowCases: Case[] = [
   },
   {
     name: 'debounce replaces the waiting job and moves its time, but leaves a running one alone',
-    needs: ['unique'],
+    needs: ['records'],
     async run(fixture) {
       const job = fixture.job();
       const latch = fixture.latch();
@@ -113,7 +113,7 @@ export const flowCases: Case[] = [
   },
   {
     name: 'keys hold across workers, and a worker that stood by takes over',
-    needs: ['exclusive', 'storage'],
+    needs: ['storage'],
     async run(fixture) {
       const job = fixture.job();
       const ran: number[] = [];

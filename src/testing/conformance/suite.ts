@@ -1,9 +1,11 @@
 import type { Backend } from '../../index.ts';
 import { adminCases } from './admin.ts';
+import { deployCases } from './deploys.ts';
 import { type ConformanceTarget, type Feature, Fixture } from './fixture.ts';
 import { flowCases } from './flow.ts';
 import { orderCases } from './order.ts';
 import { outcomeCases } from './outcomes.ts';
+import { recordCases } from './records.ts';
 import { stoppingCases } from './stopping.ts';
 import { wireCases } from './wire.ts';
 
@@ -17,16 +19,25 @@ export interface ConformanceCase {
 
 function detectUnsupported(backend: Backend): Partial<Record<Feature, string | false>> {
   return {
-    unique: !backend.capabilities.unique && 'it has no unique keys',
-    exclusive: !backend.capabilities.exclusive && 'it has no exclusive consumers',
-    schedules: !backend.advance && 'it has no cursors',
-    lookup: !backend.cancel && 'it cannot look up a job',
+    records: !backend.records && 'it keeps no records',
+    'no-records': backend.records !== undefined && 'it keeps records',
+    schedules: !backend.schedules && 'it runs no schedules',
+    lookup: !backend.lookup && 'it cannot look up a job',
   };
 }
 
-/** What every backend must do, as cases to hand to any test runner. Allow each one 30 seconds. */
+/** What every backend must do, as cases to hand to any test runner. Allow each one a minute. */
 export function conformanceSuite(target: ConformanceTarget): ConformanceCase[] {
-  const cases = [outcomeCases, wireCases, orderCases, stoppingCases, adminCases, flowCases].flat();
+  const cases = [
+    outcomeCases,
+    wireCases,
+    orderCases,
+    stoppingCases,
+    deployCases,
+    adminCases,
+    recordCases,
+    flowCases,
+  ].flat();
   return cases.map(({ name, needs = [], run }) => ({
     name,
     async run() {

@@ -1,38 +1,35 @@
 import { type Clock, DeadlineTimer } from '../../util/clock.ts';
 import type { ActiveJob } from '../active-job.ts';
+import type { Run } from '../run.ts';
 
-/** Gathers tasks until there are `size` of them or the first has waited for `wait`. */
+/** Gathers jobs until there are `size` of them or the first has waited for `wait` milliseconds. */
 export class Batcher {
   readonly #size: number;
   readonly #wait: number;
-  readonly #clock: Clock;
-  readonly #alarm: DeadlineTimer;
-  readonly #closed: (leader: ActiveJob) => void;
-  #tasks: ActiveJob[] = [];
+  readonly #timer: DeadlineTimer;
+  readonly #closed: (jobs: ActiveJob[]) => Run;
+  #lastRun: Run | undefined;
+  #jobs: ActiveJob[] = [];
 
-  constructor({ size, wait }: { size: number; wait: number }, clock: Clock, closed: (leader: ActiveJob) => void) {
+  constructor(size: number, wait: number, clock: Clock, closed: (jobs: ActiveJob[]) => Run) {
     this.#size = size;
     this.#wait = wait;
-    this.#clock = clock;
     this.#closed = closed;
-    this.#alarm = new DeadlineTimer(clock, () => this.#close(this.drain()));
+    this.#timer = new DeadlineTimer(clock, () => this.close());
   }
 
-  add(task: ActiveJob): void {
-    // A suspect goes by itself, so that a crash is not laid on the rest of a batch.
-    if (task.delivery.suspect) this.#close([task]);
-    else if (this.#tasks.push(task) >= this.#size) this.#close(this.drain());
-    else if (this.#tasks.length === 1) this.#alarm.fireBy(this.#clock.now() + this.#wait);
+  add(job: ActiveJob): void {
+    if (this.#jobs.length === 0 && this.#lastRun?.tryAdd(job, this.#size)) return;
+    if (this.#jobs.push(job) >= this.#size) this.close();
+    else this.#timer.fireWithin(this.#wait);
   }
 
-  drain(): ActiveJob[] {
-    this.#alarm.clear();
-    return this.#tasks.splice(0);
-  }
-
-  #close(tasks: ActiveJob[]): void {
-    const leader = tasks[0] as ActiveJob;
-    leader.batch = tasks;
-    this.#closed(leader);
+  /** Ends the current batch, without the jobs that have got an outcome while they waited. */
+  close(): void {
+    const jobs = this.#jobs.filter((job) => !job.outcome);
+    this.#jobs = [];
+    this.#timer.clear();
+    const run = jobs.length > 0 ? this.#closed(jobs) : undefined;
+    this.#lastRun = run?.hasSlot || jobs.length === this.#size ? undefined : run;
   }
 }

@@ -1,70 +1,116 @@
-import type { Clock } from '../../util/clock.ts';
 import type { ActiveJob } from '../active-job.ts';
+import type { WorkerConfig } from '../config.ts';
 import type { Handler } from '../handler.ts';
+import { maxSuspectsAtOnce } from '../isolation-lock.ts';
+import { Run } from '../run.ts';
 import { Batcher } from './batcher.ts';
-import { RateLimiter, type ThrottleHooks } from './rate-limiter.ts';
+import { RateLimiter } from './rate-limiter.ts';
 
-/** How long a rest goes on past its time for a deferred job that has not come back, as another worker may have it. */
-const REST_GRACE = 250;
+/** How long a cooldown goes on past its time for a deferred job that has not come back, as another worker may have it. */
+const COOLDOWN_GRACE_MS = 250;
 
-/**
- * The gates of one handler, in the order that a task meets them: its batch, and, once it has a slot in
- * sight, the rate limit. A gate that the handler does not use does not exist.
- */
+export interface LimitHooks {
+  /** A job, or a batch of them, needs nothing more from the limits until it has a slot in sight. */
+  formed(run: Run): void;
+  /** A run that the rate limit kept waiting may try again. */
+  retry(run: Run): void;
+}
+
+/** The batches, the rate limit and the cooldown of one handler. A handler that uses none of them pays for none. */
 export class HandlerLimits {
-  readonly #clock: Clock;
-  readonly #hooks: ThrottleHooks;
-  readonly #batcher: Batcher | undefined;
-  /** Whether jobs that could start may be queued behind those that the throttle keeps waiting. */
-  readonly #shared: boolean;
-  #throttle: RateLimiter | undefined;
-  #rest: { readonly id: string; readonly until: number } | undefined;
+  readonly #handler: Handler;
+  readonly #config: WorkerConfig;
+  readonly #hooks: LimitHooks;
+  /** By the size of their batches. Jobs that have been in several crashes go in smaller ones. */
+  readonly #batchers = new Map<number, Batcher>();
+  /** Whether jobs that could start may be queued behind those that the rate limit keeps waiting. */
+  readonly #blocksOthers: boolean;
+  #rateLimiter: RateLimiter | undefined;
+  /** After `ctx.defer(…, { pause: true })`: the deferred job, and when it is due back. */
+  #cooldown: { readonly id: string; readonly until: number } | undefined;
 
-  constructor(handler: Handler, aloneInQueue: boolean, clock: Clock, hooks: ThrottleHooks) {
-    const { key, batch, rateLimit } = handler;
-    this.#clock = clock;
-    this.#shared = !aloneInQueue || rateLimit?.key !== undefined;
-    // A trip through the backend would cost a keyed job its place in line, and a request its answer.
-    const worthMoving = (): boolean =>
-      this.#shared || (hooks.fixedWindow && this.#rest !== undefined && clock.now() < this.#rest.until + REST_GRACE);
-    const movable = (task: ActiveJob): boolean => worthMoving() && !key && !batch && !task.delivery.answer;
-    this.#hooks = { ...hooks, postpone: (task, dueAt) => movable(task) && hooks.postpone(task, dueAt) };
-    this.#batcher = batch && new Batcher(batch, clock, hooks.ready);
-    this.#throttle = rateLimit && new RateLimiter(rateLimit, clock, this.#hooks);
+  constructor(handler: Handler, aloneInQueue: boolean, config: WorkerConfig, hooks: LimitHooks) {
+    this.#handler = handler;
+    this.#config = config;
+    this.#hooks = hooks;
+    this.#blocksOthers = !aloneInQueue || handler.rateLimit?.key !== undefined;
+    this.#rateLimiter = handler.rateLimit && this.#createRateLimiter();
   }
 
-  /** How many waiting tasks the lane should read past. */
-  get passable(): number {
-    return this.#shared ? (this.#throttle?.waiting ?? 0) : 0;
+  /** How many waiting jobs the worker should read past. */
+  get blockedCount(): number {
+    return this.#blocksOthers ? (this.#rateLimiter?.waiting ?? 0) : 0;
   }
 
-  /** Ends the rest if this is the deferred task that it was waiting for. */
-  arrived(task: ActiveJob): void {
-    if (this.#rest?.id !== task.reading.id) return;
-    this.#rest = undefined;
-    this.#throttle?.rest(0);
+  /** Ends the cooldown if this is the deferred job that it was waiting for. */
+  arrived(job: ActiveJob): void {
+    if (this.#cooldown?.id !== job.record.id) return;
+    this.#cooldown = undefined;
+    this.#rateLimiter?.setCooldown(0);
   }
 
-  /** Takes a task that has its key, or needs none. */
-  add(task: ActiveJob): void {
-    if (this.#batcher) this.#batcher.add(task);
-    else this.#hooks.ready(task);
+  /** Takes a job that has its key, or needs none. */
+  add(job: ActiveJob): void {
+    const { batch } = this.#handler;
+    if (batch) this.#batcher(Math.min(batch.size, maxSuspectsAtOnce(job.crashes)), batch.wait).add(job);
+    else this.#form([job]);
   }
 
-  mayStart(task: ActiveJob): boolean {
-    return this.#throttle?.pass(task) ?? true;
+  tryAcquire(run: Run): boolean {
+    return this.#rateLimiter?.tryAcquire(run) ?? true;
   }
 
-  /** Starts nothing until the deferred task is back, so that it runs first. Returns when the last such task is due. */
-  rest(deferred: ActiveJob, until: number): number {
-    this.#throttle ??= new RateLimiter(undefined, this.#clock, this.#hooks);
-    if (!this.#rest || until >= this.#rest.until) this.#rest = { id: deferred.reading.id, until };
-    this.#throttle.rest(this.#rest.until + REST_GRACE);
-    return this.#rest.until;
+  /** Starts nothing until the deferred job is back, so that it runs first. Returns when the last such job is due. */
+  coolDown(deferred: ActiveJob, delay: number): number {
+    const until = this.#config.steadyClock.now() + delay + this.#config.backend.traits.maxDelayErrorMs;
+    if (!this.#cooldown || until >= this.#cooldown.until) this.#cooldown = { id: deferred.record.id, until };
+    this.#rateLimiter ??= this.#createRateLimiter();
+    this.#rateLimiter.setCooldown(this.#cooldown.until + COOLDOWN_GRACE_MS);
+    return this.#cooldown.until;
   }
 
-  /** Gives up every waiting task and clears every timer. */
-  drain(): ActiveJob[] {
-    return [this.#batcher, this.#throttle].flatMap((gate) => gate?.drain() ?? []);
+  closeBatches(): void {
+    for (const batcher of this.#batchers.values()) batcher.close();
   }
+
+  /** Call this once every waiting job has got an outcome. It clears every timer. */
+  clear(): void {
+    this.closeBatches();
+    this.#rateLimiter?.clear();
+  }
+
+  #form(jobs: ActiveJob[]): Run {
+    const run = new Run(this.#handler, jobs);
+    this.#hooks.formed(run);
+    return run;
+  }
+
+  #batcher(size: number, wait: number): Batcher {
+    let batcher = this.#batchers.get(size);
+    if (!batcher) {
+      batcher = new Batcher(size, wait, this.#config.steadyClock, (jobs) => this.#form(jobs));
+      this.#batchers.set(size, batcher);
+    }
+    return batcher;
+  }
+
+  #createRateLimiter(): RateLimiter {
+    return new RateLimiter(this.#handler.rateLimit, this.#config.steadyClock, {
+      retry: this.#hooks.retry,
+      reschedule: (run, delay, isLongWait) => this.#shouldReschedule(run, isLongWait) && reschedule(run.first, delay),
+    });
+  }
+
+  #shouldReschedule({ first }: Run, isLongWait: boolean): boolean {
+    // A trip through the backend would cost a keyed job its place in line, and a request its reply.
+    if (this.#handler.key || this.#handler.batch || first.delivery.reply) return false;
+    // With a fixed prefetch, jobs that wait out a cooldown here would keep the deferred one from being delivered.
+    if (this.#config.backend.traits.fixedPrefetch && this.#rateLimiter?.isCoolingDown) return true;
+    return isLongWait && this.#blocksOthers;
+  }
+}
+
+function reschedule(job: ActiveJob, delay: number): true {
+  if (!job.dropIfExpired(delay)) job.interrupt({ kind: 'reschedule', delay });
+  return true;
 }

@@ -100,7 +100,7 @@ needing(withoutBroker, 'connections', () => {
     proxy.refuse(false);
     await expect.poll(() => backend.connected).toBe(true);
     await producer.enqueue(job, 1);
-    expect(await backend.counts(job.queue.name)).toMatchObject({ ready: 2 });
+    expect(await backend.admin.counts(job.queue.name)).toMatchObject({ ready: 2 });
   });
 
   test('the broker going away as the last attempt is recorded still ends in a dead letter', async () => {

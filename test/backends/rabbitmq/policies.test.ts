@@ -169,8 +169,8 @@ needing(withoutOwnBroker, 'a broker with policies and limits', () => {
     test('can be read where the host closes a connection for its unacked messages', async () => {
       const { job, backend, problems } = await deadLetters();
       const ids = [];
-      for await (const page of backend.browseDead(job.queue.name)) {
-        if (ids.push(...page.map(({ packet }) => packet.id)) !== 1250 || page.length === 0) continue;
+      for await (const page of backend.admin.listDead(job.queue.name)) {
+        if (ids.push(...page.map((entry) => entry.job.id)) !== 1250 || page.length === 0) continue;
         const connections = await own.broker.ctl('list_connections', 'pid', 'client_properties');
         await own.broker.ctl(
           'close_connection',
@@ -179,7 +179,7 @@ needing(withoutOwnBroker, 'a broker with policies and limits', () => {
         );
       }
       expect([ids.length, new Set(ids).size, problems]).toEqual([3000, 3000, []]);
-      expect(await backend.counts(job.queue.name)).toMatchObject({ dead: 3000 });
+      expect(await backend.admin.counts(job.queue.name)).toMatchObject({ dead: 3000 });
     });
   });
 });

@@ -196,7 +196,7 @@ needing(withoutBroker, 'queues and holds', () => {
           { schedules: [schedule(job, cron, null)] },
         )
       ).stop();
-    expect(await backend.cursorNames(job.queue.name)).toEqual(['work 0 10 1 * * UTC']);
+    expect(await backend.schedules.names(job.queue.name)).toEqual(['work 0 10 1 * * UTC']);
   });
 
   test('a slow job does not delay the acks of the others', async () => {
@@ -210,7 +210,7 @@ needing(withoutBroker, 'queues and holds', () => {
     );
     await expect.poll(() => ran.size).toBe(50);
     await worker.stop();
-    expect(await backend.counts(job.queue.name)).toMatchObject({ ready: 1 });
+    expect(await backend.admin.counts(job.queue.name)).toMatchObject({ ready: 1 });
   });
 
   test('what RabbitMQ cannot do is refused with a reason', async () => {

@@ -18,7 +18,10 @@ function watchedDisk({ millis = 0 } = {}) {
     if (disk.failure) throw disk.failure;
     expect(fs.fstatSync(fd).ino).toBe(fs.statSync(`${path}-wal`).ino);
     // By another process, because reading the database in this one would drop SQLite's locks.
-    const covered = ['', '-wal'].map((suffix) => [suffix, execFileSync('cat', [path + suffix])]);
+    const covered = ['', '-wal'].map((suffix) => [
+      suffix,
+      execFileSync('cat', [path + suffix], { maxBuffer: Infinity }),
+    ]);
     disk.syncs++;
     return () => {
       disk.kept = covered;

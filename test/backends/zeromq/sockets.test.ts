@@ -111,9 +111,24 @@ describe('frames', () => {
 });
 
 describe('the store', () => {
+  test('keeps a message that an old worker has no handler for, until a new one has', async () => {
+    const [other, added] = [defineMessage('other'), defineMessage('added')];
+    const seen = [];
+    const handlers = [jobs, other, added].map((message) =>
+      handle(message, (n, ctx) => seen.push([ctx.queue, n, ctx.attempt, ctx.headers])),
+    );
+    const server = end(zmqQueue, { bind: ANY_PORT });
+    const old = await server.work(handlers.slice(0, 2), { rolloutGrace: '1m' });
+    await end(zmqQueue, { connect: server.backend.address }).producer.enqueue(added, 1);
+    await expect.poll(() => server.admin.counts(jobs)).toMatchObject({ held: 1 });
+    await old.stop();
+    await server.work(handlers);
+    await expect.poll(() => seen).toEqual([['added', 1, 1, {}]]);
+  });
+
   test('is not written to for a message that succeeds', async () => {
     const store = memory();
-    const publish = vi.spyOn(store, 'publish');
+    const publish = vi.spyOn(store, 'enqueue');
     let done = 0;
     const { client } = await pair(
       zmqQueue,
@@ -148,7 +163,7 @@ describe('the store', () => {
     await client.producer.enqueueMany(jobs, upTo(20));
     await expect.poll(() => worker.load.busy).toBe(16);
     await Promise.all([worker.stop(), backend.close()]);
-    expect(await store.counts('jobs')).toMatchObject({ ready: 20 });
+    expect(await store.admin.counts('jobs')).toMatchObject({ ready: 20 });
   });
 
   test('is not waited for without end by a stop, while a sender keeps sending', async () => {
