@@ -1,8 +1,11 @@
 // The records of jobs and workers, as an operator sees them.
+
 import { JOB_STATES, type JobRecords, type StoredJob, type StoredWorker } from '../backends/features.ts';
 import { type Definition, definitionOf, type QueueRef, queueNameOf } from '../definitions/definition.ts';
+import { without } from '../definitions/job-record.ts';
 import { MAX_LIMITS } from '../definitions/limits.ts';
 import { readDeadLetter } from '../formats/dead-letter.ts';
+import { REFUSED_SINCE } from '../formats/headers.ts';
 import { describeJob } from '../formats/job-info.ts';
 import { stringifyJson } from '../formats/json.ts';
 import { decodePayload } from '../formats/payload.ts';
@@ -25,8 +28,9 @@ export function describeStoredJob(stored: StoredJob, definition: Definition | un
   const { job, queue, state, reason, endedAt } = stored;
   return {
     ...(state === 'dead' ? readDeadLetter(job, queue, definition) : describeJob(job, queue, definition)),
+    ...(REFUSED_SINCE in job.headers && { headers: without(job.headers, [REFUSED_SINCE]) }),
     state,
-    reason,
+    reason: state === 'held' && REFUSED_SINCE in job.headers ? 'it waits for a newer worker (rolloutGrace)' : reason,
     dueAt: new Date(job.dueAt),
     endedAt: endedAt === undefined ? undefined : new Date(endedAt),
     progress: decodeJson(stored.progress),

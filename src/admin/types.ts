@@ -40,7 +40,7 @@ export interface JobDetail extends JobInfo {
   readonly dueAt: Date;
   /** When it became done, dropped, dead or cancelled. */
   readonly endedAt: Date | undefined;
-  /** Why it is dropped or dead. */
+  /** Why it is dropped or dead, or that it waits for a newer worker. */
   readonly reason: string | undefined;
   /** The last value of `ctx.progress`. */
   readonly progress: unknown;

@@ -17,6 +17,9 @@ export function headerBytes(headers: Headers): number {
   return size;
 }
 
+/** On a job that waits for a newer worker: when a worker first refused it. */
+export const REFUSED_SINCE = 'x-holdfast-refused-since';
+
 /** Whether holdfast keeps a job's counters or the reason for its death in this header. */
 function isOwn(name: string): boolean {
   return name.startsWith('x-holdfast-') || name === RETRY_COUNT_HEADER || FAILURE_HEADERS.includes(name);

@@ -189,7 +189,9 @@ export function createProducer<QueueName extends string = string>(
     },
 
     async result(definition: Definition, id: string, options?: ResultOptions) {
-      const { queue } = opt.parseValue('result: the job', definition, definitionRule);
+      const { name, queue, keep } = opt.parseValue('result: the job', definition, definitionRule);
+      if (keep === 0)
+        throw new HoldfastError('invalid-option', `result: ${name} has keep: 0, so nothing tells how it ended`);
       const { timeout = DEFAULT_WAIT_MS, signal } = opt.parseOptions('result', options, resultRules);
       poller ??= new ResultPoller(recordsOf(backend, "tell a job's result"));
       const status = await poller.waitForEnd(

@@ -14,7 +14,7 @@ export function timePrefix(time: number): string {
 
 /**
  * A version 7 UUID: the time, a counter and 62 random bits. The ids of one process only ever grow, so an index on them
- * is written at its end and lists jobs in the order of their enqueue.
+ * is written at its end, which keeps it cheap.
  */
 export function createJobId(): string {
   const now = Date.now();

@@ -1,8 +1,9 @@
 import { recordsOf } from '../backends/errors.ts';
 import type { Headers } from '../definitions/job-record.ts';
+import type { Limits } from '../definitions/limits.ts';
 import { encodePayload } from '../formats/payload.ts';
 import { headersOnWire } from '../formats/wire.ts';
-import { errorMessage } from '../util/errors.ts';
+import { errorMessage, HoldfastError } from '../util/errors.ts';
 import * as opt from '../util/options.ts';
 import type { ActiveJob } from './active-job.ts';
 import type { Outcome } from './next-state.ts';
@@ -62,6 +63,17 @@ export interface Context {
   readonly drop: (reason: string) => Recorded;
 }
 
+function encodeProgress(value: unknown, limits: Limits): string {
+  try {
+    return encodePayload(value, undefined, undefined, { ...limits, payloadBytes: MAX_PROGRESS_BYTES }) as string;
+  } catch (cause) {
+    const problem = errorMessage(cause)
+      .replace(' (limits.payloadBytes)', '')
+      .replace(/^payload/, 'the value');
+    throw new HoldfastError((cause as HoldfastError).code, `ctx.progress: ${problem}`);
+  }
+}
+
 /** Everything that takes an allocation is a getter, so a handler pays only for what it uses. */
 export class JobContext implements Context {
   readonly id: string;
@@ -114,8 +126,7 @@ export class JobContext implements Context {
     return (value) => {
       const { backend, limits, completer } = this.#job.worker;
       recordsOf(backend, "store a job's progress");
-      const json = encodePayload(value, undefined, undefined, { ...limits, payloadBytes: MAX_PROGRESS_BYTES });
-      completer.setProgress(this.#job, json as string);
+      completer.setProgress(this.#job, encodeProgress(value, limits));
     };
   }
 

@@ -31,6 +31,8 @@ async function notifyAndSend(job: ActiveJob, dead: NewJob, letter: DeadLetter): 
   await runHook(job, letter);
   if (handler?.deadLetter === 'drop') return { to: 'dropped', reason: letter.reason };
   const destination = handler && destinationOf(handler, 'deadLetter', worker.backend);
+  // The job may have been cancelled while the hook ran.
+  if (destination && worker.onDeadLetter && !(await worker.completer.update(job))) return { to: 'ready' };
   const sent = destination && (await forward(job, dead, destination));
   return sent && 'to' in sent ? sent : { to: 'dead', job: dead };
 }

@@ -1,16 +1,16 @@
 // Finds a job's handler and gives the job its payload. If that fails, the job gets an outcome in place of a run.
+
 import { without } from '../definitions/job-record.ts';
 import { retryRule } from '../definitions/retry.ts';
 import { validate } from '../definitions/schema.ts';
 import { readEnvelope } from '../formats/envelope.ts';
-import { headerBytes, maxHeaderBytesOnWire } from '../formats/headers.ts';
+import { headerBytes, maxHeaderBytesOnWire, REFUSED_SINCE } from '../formats/headers.ts';
 import { decodePayload } from '../formats/payload.ts';
 import { abortable, withTimeout } from '../util/async.ts';
 import { codeOf, errorMessage } from '../util/errors.ts';
 import { matching, parseValue } from '../util/options.ts';
 import type { ActiveJob } from './active-job.ts';
 import type { Handler } from './handler.ts';
-import { REFUSED_SINCE } from './next-state.ts';
 
 const keyRule = matching<string>('a string', (key) => typeof key === 'string');
 

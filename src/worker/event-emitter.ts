@@ -1,6 +1,7 @@
 import { performance } from 'node:perf_hooks';
 import type { Transition } from '../backends/backend.ts';
 import type { DeadLetter } from '../formats/dead-letter.ts';
+import { REFUSED_SINCE } from '../formats/headers.ts';
 import { isThenable } from '../util/async.ts';
 import { inCleanContext } from '../util/clean-context.ts';
 import { errorMessage, messageWithCauses } from '../util/errors.ts';
@@ -9,7 +10,6 @@ import { truncate } from '../util/text.ts';
 import type { ActiveJob } from './active-job.ts';
 import type { JobEvent, Listener, RunEvent, WorkerEvents } from './events.ts';
 import type { Logger } from './logger.ts';
-import { REFUSED_SINCE } from './next-state.ts';
 
 const eventName = oneOf('started', 'done', 'retried', 'deferred', 'dropped', 'dead', 'problem');
 

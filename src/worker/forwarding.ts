@@ -107,10 +107,10 @@ export async function forward(
   job: JobRecord,
   destination: Destination,
 ): Promise<Transition | { refusal: unknown }> {
+  const where = `${destination.queue.name} on ${destination.backend.address}`;
   try {
     await destination.backend.enqueue(destination.queue, [addressedTo(destination, job, queue)]);
   } catch (error) {
-    const where = `${destination.queue.name} on ${destination.backend.address}`;
     if (isPermanent(error)) {
       worker.events.problem(`A job can never be forwarded to ${where}`, error);
       return { refusal: error };
@@ -118,8 +118,10 @@ export async function forward(
     worker.events.problem(`Nothing can be forwarded to ${where} for now`, error);
     return { to: 'held', job: withDestination({ ...job, dueAt: worker.clock.now() + RETRY_AFTER_MS }, destination) };
   }
-  if (destination.slot === 'outRetry') return { to: 'forwarded' };
-  return { to: 'dropped', reason: `${readFailure(job).reason} (its dead letter went to ${destination.queue.name})` };
+  const isHere = destination.backend.address === worker.backend.address;
+  if (destination.slot === 'outRetry')
+    return isHere ? { to: 'forwarded' } : { to: 'dropped', reason: `its retry went to ${where}` };
+  return { to: 'dropped', reason: `${readFailure(job).reason} (its dead letter went to ${where})` };
 }
 
 /** The job as its destination is to get it. It goes by way of the wire format, since the two queues' formats may differ. */

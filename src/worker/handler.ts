@@ -104,13 +104,21 @@ const handleRules = {
 };
 const batchRules = { ...handleRules, rateLimit: opt.nested(rate), size: opt.integer(1, 10_000), wait: opt.delay };
 
+type Literals = '' | 0 | 0n | false | [Literals] | { [key: string]: Literals };
+
+/**
+ * The last member allows nothing new. It keeps TypeScript from widening `'sent'` to `string`, or a tuple to an array,
+ * in a handler that it checks before it knows the type of the result.
+ */
+type Returned<Result> = Result | Recorded | (Recorded & Literals);
+
 /**
  * Pairs a job or message with the function that runs it. Returning means done; throwing means try again.
  * What it returns is the result of a job that has a `result`, or the answer to a message that has a `reply`.
  */
 export function handle<Payload, Reply>(
   job: Definition<never, Payload> & { readonly [Key in 'reply' | 'result']: Schema<Reply, unknown> | undefined },
-  run: (payload: Payload, ctx: Context) => NoInfer<Reply> | Recorded | Promise<NoInfer<Reply> | Recorded>,
+  run: (payload: Payload, ctx: Context) => Returned<NoInfer<Reply>> | Promise<Returned<NoInfer<Reply>>>,
   options?: HandleOptions<Payload>,
 ): Handler {
   const where = `handle(${opt.parseValue('handle: the job', job, definitionRule).name})`;

@@ -1,9 +1,11 @@
 // What happens to a job after a run, or in place of one. There is no I/O here.
+
 import type { Transition } from '../backends/backend.ts';
 import { type JobRecord, type NewJob, without } from '../definitions/job-record.ts';
 import type { QueueSpec } from '../definitions/queue.ts';
 import { readCount } from '../formats/counters.ts';
 import { addFailureHeaders, type DeathCause } from '../formats/dead-letter.ts';
+import { REFUSED_SINCE } from '../formats/headers.ts';
 import type { Body } from '../util/body.ts';
 import { stackOf } from '../util/errors.ts';
 
@@ -31,9 +33,6 @@ export interface Policy {
   /** How many milliseconds a refused job waits for a newer worker. */
   readonly rolloutGrace: number;
 }
-
-/** On a job that waits for a newer worker: when a worker first refused it. */
-export const REFUSED_SINCE = 'x-holdfast-refused-since';
 
 const SHORTEST_REFUSAL_MS = 1000;
 const LONGEST_REFUSAL_MS = 15_000;

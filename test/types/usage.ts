@@ -71,6 +71,17 @@ const report = defineJob('report', { queue: email.queue, result: z.object({ at: 
 expectTypeOf(producer.result(report, 'id')).resolves.toEqualTypeOf<{ at: Date }>();
 expectTypeOf(producer.result(email, 'id')).resolves.toBeUnknown();
 handle(report, async (_, ctx) => (ctx.isLastAttempt ? ctx.fail('no') : { at: '2030-01-01' }));
+const status = z.object({
+  status: z.enum(['sent', 'skipped']),
+  ok: z.literal(true),
+  at: z.tuple([z.number(), z.string()]),
+  tags: z.array(z.string()),
+});
+const literal = defineJob('literal', { queue: email.queue, result: status });
+handle(literal, async () => ({ status: 'sent', ok: true, at: [1, 'a'], tags: ['x'] }));
+handle(literal, () => ({ status: 'skipped', ok: true, at: [1, 'a'], tags: [] }));
+// @ts-expect-error: a value that is not in the enum
+handle(literal, async () => ({ status: 'lost', ok: true, at: [1, 'a'], tags: [] }));
 // @ts-expect-error: a wrong result
 handle(report, () => ({ at: 1 }));
 // @ts-expect-error: no result

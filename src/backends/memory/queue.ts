@@ -44,7 +44,6 @@ export class MemoryQueue {
   owner: number | undefined;
   readonly schedules = new Map<string, string>();
   readonly uniqueKeys = new Map<string, Entry>();
-  /** Each set is in the order in which its jobs reached that state. */
   readonly byState = Object.fromEntries(JOB_STATES.map((state) => [state, new Set()])) as Record<JobState, Set<Entry>>;
   /** The finished jobs by their `keep`, oldest first. */
   readonly #finished = new Map<number | undefined, Set<Entry>>();
@@ -90,14 +89,6 @@ export class MemoryQueue {
     entry.time = dueAtIsDate && state === 'held' ? entry.row.dueAt : this.#steadyClock.now() + delay;
     entry.order = this.#scheduled++;
     this.move(entry, state, dueAtIsDate);
-  }
-
-  /** The jobs of one state. Those that wait are in the order in which they will run, and the others oldest first. */
-  list(state: JobState): Entry[] {
-    this.status();
-    const entries = [...this.byState[state]];
-    if (state === 'ready') return entries.sort((a, b) => byPriority(a.place as Place, b.place as Place));
-    return state === 'held' ? entries.sort((a, b) => a.row.dueAt - b.row.dueAt || a.order - b.order) : entries;
   }
 
   /** The job that is to run next. */

@@ -27,8 +27,8 @@ interface RegisteredWorker {
   readonly cancelled: Set<number>;
 }
 
-/** `order` lets a list go on after a job that has left it. */
-type MemoryRow = FoundRow & Pick<Entry, 'order'>;
+/** `time` and `order` let a list go on after a job that has left it. */
+type MemoryRow = FoundRow & Pick<Entry, 'time' | 'order'>;
 
 export class MemoryStore implements JobStore {
   readonly name = 'memory';
@@ -109,18 +109,18 @@ export class MemoryStore implements JobStore {
   }
 
   /** `list`, without the promise. */
-  listNow({ queue: name, state, after, limit, oldestFirst }: ListQuery): FoundRow[] {
-    const queue = this.#read(name);
-    let entries: Entry[];
-    if (state) {
-      entries = queue.list(state);
-      if (!oldestFirst && !['ready', 'held', 'running'].includes(state)) entries.reverse();
-      if (after && 'seq' in after) entries = entries.slice(indexAfter(entries, after as MemoryRow, oldestFirst));
-    } else {
-      entries = JOB_STATES.flatMap((one) => queue.list(one)).filter(({ row }) => !after || row.id < after.id);
-      entries.sort((a, b) => (a.row.id < b.row.id ? 1 : -1));
-    }
-    return entries.slice(0, limit).map((entry) => this.#found(entry));
+  listNow(query: ListQuery): FoundRow[] {
+    const queue = this.#read(query.queue);
+    queue.status();
+    const entries = (query.state ? [query.state] : JOB_STATES).flatMap((state) => [...queue.byState[state]]);
+    const after = query.after && sortKey(query.after as MemoryRow, query);
+    return entries
+      .map((entry) => this.#found(entry))
+      .map((row) => ({ row, key: sortKey(row, query) }))
+      .filter(({ key }) => !after || compare(key, after) > 0)
+      .sort((a, b) => compare(a.key, b.key))
+      .slice(0, query.limit)
+      .map(({ row }) => row);
   }
 
   async update(queue: string, id: string, change: (row: FoundRow) => RowChange | undefined): Promise<boolean> {
@@ -205,10 +205,11 @@ export class MemoryStore implements JobStore {
     return entries;
   }
 
-  #found({ row, queue, state, endedAt, keep, result, claim, order }: Entry): MemoryRow {
+  #found({ row, queue, state, endedAt, keep, result, claim, time, order }: Entry): MemoryRow {
     const worker = claim && (this.#workers.get(claim.worker) as RegisteredWorker).description;
     return {
       ...row,
+      time,
       order,
       queue: queue.name,
       state: state as FoundRow['state'],
@@ -305,8 +306,14 @@ export class MemoryStore implements JobStore {
   }
 }
 
-/** Where a list goes on after a row, which may have left it meanwhile. */
-function indexAfter(entries: readonly Entry[], after: MemoryRow, oldestFirst = false): number {
-  if (oldestFirst) return entries.filter(({ order }) => order <= after.order).length;
-  return entries.findIndex(({ order }) => order === after.order) + 1;
+/** The numbers that a list is sorted by. */
+function sortKey({ seq, priority, dueAt, time, order }: MemoryRow, { state, oldestFirst }: ListQuery): number[] {
+  if (!state) return [-seq];
+  if (state === 'ready') return [-priority, time, order];
+  if (state === 'held') return [dueAt, order];
+  return [oldestFirst || state === 'running' ? order : -order];
+}
+
+function compare(a: readonly number[], b: readonly number[]): number {
+  return a.map((value, index) => value - (b[index] as number)).find((difference) => difference !== 0) ?? 0;
 }

@@ -100,10 +100,10 @@ export interface SettleAndClaimResult {
 
 export interface ListQuery {
   readonly queue: string;
-  /** Without one, the order is by id, descending. */
+  /** Without one, the order is by `seq`, descending. */
   readonly state: JobState | undefined;
-  /** The last row of the previous page. With no `state`, only its id is needed. */
-  readonly after: FoundRow | Pick<FoundRow, 'id'> | undefined;
+  /** The last row of the previous page, as it was then. */
+  readonly after: FoundRow | undefined;
   readonly limit: number;
   /** For jobs that have ended. Those that wait are always in the order in which they will run. */
   readonly oldestFirst?: boolean;

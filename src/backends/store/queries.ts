@@ -1,6 +1,7 @@
 // The admin's calls, on any store.
 import type { JobRecord } from '../../definitions/job-record.ts';
 import type { Clock } from '../../util/clock.ts';
+import { HoldfastError, inspectShort } from '../../util/errors.ts';
 import { nextTurn } from '../../util/timers.ts';
 import type { DeadEntry, JobLookup, JobRecords, JobState, JobStatus, QueueAdmin } from '../features.ts';
 import { cancelled, madeReady, purged, redriven } from './changes.ts';
@@ -11,6 +12,8 @@ import { readDetails, toRecord, toStatus, toStoredJob } from './rows.ts';
 /** Most listings want only one screen of jobs, so pages start small and grow. */
 const FIRST_PAGE_SIZE = 100;
 const LARGEST_PAGE_SIZE = 1000;
+
+const MAX_REMEMBERED = 5000;
 
 const recordOf = (row: FoundRow): JobRecord => toRecord(row, readDetails(row));
 
@@ -74,17 +77,28 @@ export function createLookup(store: JobStore, clock: Clock): JobLookup {
 export function createRecords(store: JobStore, clock: Clock): JobRecords {
   const unexpired = (rows: FoundRow[]): FoundRow[] => rows.filter((row) => !hasExpired(row, clock.now()));
 
-  /** Gives `null` if there is nothing after that job. */
-  async function positionOf(
-    queue: string,
-    state: JobState | undefined,
-    id: string,
-  ): Promise<ListQuery['after'] | null> {
-    if (!state) return { id };
-    const row = (await store.find([id], false)).find((one) => one.queue === queue && one.state === state);
+  /** The rows that were listed last, without their contents. The next page goes on from one even if it has moved since. */
+  const listed = new Map<string, FoundRow>();
+
+  function remember(rows: readonly FoundRow[], state: JobState | undefined): void {
+    for (const row of rows) {
+      listed.delete(`${state} ${row.id}`);
+      listed.set(`${state} ${row.id}`, { ...row, body: '', details: null, result: undefined });
+    }
+    for (const key of listed.keys())
+      if (listed.size > MAX_REMEMBERED) listed.delete(key);
+      else break;
+  }
+
+  async function positionOf(queue: string, state: JobState | undefined, id: string): Promise<FoundRow> {
+    const fits = (row: FoundRow): boolean => row.queue === queue && row.state === (state ?? row.state);
+    const remembered = listed.get(`${state} ${id}`);
+    const row = remembered && fits(remembered) ? remembered : (await store.find([id], false)).find(fits);
     if (row) return row;
-    // The job has left this state. If it was pruned, so were all older ones. If it has run, so have those before it.
-    return ['done', 'dropped', 'cancelled'].includes(state) ? null : undefined;
+    throw new HoldfastError(
+      'unknown-job',
+      `The job ${inspectShort(id)} is not in this list any more. Start from the first page`,
+    );
   }
 
   return {
@@ -100,9 +114,10 @@ export function createRecords(store: JobStore, clock: Clock): JobRecords {
     },
     async *list(queue, state, id) {
       const after = id === undefined ? undefined : await positionOf(queue, state, id);
-      if (after === null) return;
-      for await (const page of pages(store, { queue, state, after, limit: Infinity }))
+      for await (const page of pages(store, { queue, state, after, limit: Infinity })) {
+        remember(page, state);
         yield unexpired(page).map(toStoredJob);
+      }
     },
     workers: () => store.workers(),
   };

@@ -171,6 +171,14 @@ export const recordCases: Case[] = [
       assert.deepEqual(await payloads({ search: 'say "hello' }), ['say "Hello"']);
       assert.deepEqual(await payloads({ search: 'mailbox 15' }), [150]);
       assert.deepEqual(await payloads({ search: ids[17] }), [17]);
+
+      const last = (await admin.jobs(job, { state: 'dead', limit: 2 }))[1]?.id as string;
+      await admin.purge(job, { ids: [last] });
+      assert.deepEqual(
+        (await admin.jobs(job, { state: 'dead', after: last })).map(({ payload }) => payload),
+        [100, 50, 0],
+      );
+      await assert.rejects(admin.jobs(job, { after: 'no such id' }), { code: 'unknown-job' });
     },
   },
   {

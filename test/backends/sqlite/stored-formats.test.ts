@@ -4,7 +4,7 @@ import Database from 'better-sqlite3';
 import { defineJob, defineMessage, defineQueues, handle, raw } from 'holdfast';
 import { sqlite } from 'holdfast/sqlite';
 import { expect, onTestFinished, test } from 'vitest';
-import { fixture } from '../../support/fixture.ts';
+import { fixture, jobOn } from '../../support/fixture.ts';
 import { node } from '../../support/process.ts';
 import { scratchFile } from '../../support/scratch.ts';
 
@@ -100,13 +100,15 @@ test('a file is left as it is while an old worker runs, and an old producer can 
   const enqueue = oldEnqueue(old);
   const lock = connect(`${path}-worker-${old.prepare('SELECT id FROM holdfast_workers').pluck().get()}`);
   lock.exec('BEGIN EXCLUSIVE');
-  const { admin } = fixture(sqlite(path));
+  const { admin, producer } = fixture(sqlite(path));
   await expect(admin.counts('jobs')).rejects.toThrow('in use by a worker of an older holdfast');
   enqueue({ id: 'before', body: envelope('before') });
   expect(versionOf(old)).toBe(1);
   lock.close();
   expect(await admin.job('before')).toMatchObject({ state: 'ready' });
   expect(() => enqueue({ id: 'after', body: envelope('after') })).toThrow();
+  const id = await producer.enqueue(jobOn({ name: 'jobs' }), 1);
+  expect(await admin.jobs('jobs', { limit: 2 })).toMatchObject([{ id }, { id: 'before' }]);
 });
 
 test('a migration that is killed half-way leaves format 1, and the next one takes every job', async () => {

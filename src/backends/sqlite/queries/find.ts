@@ -82,7 +82,7 @@ export function readRows(sql: Connection, seqs: readonly number[], maxBytes: num
   return rows;
 }
 
-// The index on ids starts with the queue, so that it also lists a queue's jobs. A look-up tries each queue.
+// The index on ids starts with the queue, so that it also finds a queue's jobs. A look-up tries each queue.
 const FIND = `
   SELECT seq FROM json_each(?) wanted CROSS JOIN holdfast_queues q
   CROSS JOIN holdfast_jobs j ON j.queue = q.id AND j.id = wanted.value ORDER BY seq DESC`;
@@ -119,8 +119,13 @@ type Position = [rank: number, time: number, seq: number];
 
 const byPosition = (a: Position, b: Position): number => a[0] - b[0] || a[1] - b[1] || a[2] - b[2];
 
+const LARGE_QUEUE = 20_000;
 const IN_INDEX = 'FROM holdfast_index WHERE queue = :queue AND state';
-const ALL = 'SELECT seq FROM holdfast_jobs WHERE queue = ? AND id < ? ORDER BY id DESC LIMIT +?';
+const IS_LARGE = `SELECT 1 FROM holdfast_jobs WHERE queue = ? LIMIT 1 OFFSET ${LARGE_QUEUE}`;
+// The jobs of a small queue are found through the index on ids and sorted. Those of a large one are met soon enough
+// by reading the table backwards, which the plus sign makes SQLite do.
+const ALL_OF_SMALL = 'SELECT seq FROM holdfast_jobs WHERE queue = ? AND +seq < ? ORDER BY +seq DESC LIMIT +?';
+const ALL_OF_LARGE = 'SELECT seq FROM holdfast_jobs WHERE +queue = ? AND seq < ? ORDER BY seq DESC LIMIT +?';
 const RUNNING = `
   SELECT 0, 0, seq FROM holdfast_claims WHERE queue = :queue AND cancelled IS NULL AND seq > :seq ORDER BY seq LIMIT +:limit`;
 const READY_NOW = `
@@ -134,8 +139,6 @@ const NEWEST_FIRST = `
   SELECT 0, -time, -seq ${IN_INDEX} = :state AND rank = :rank AND (time, seq) < (:time, :seq)
   ORDER BY time DESC, seq DESC LIMIT +:limit`;
 
-/** It sorts after every id, as SQLite puts bytes after text. */
-const AFTER_ALL_IDS = Buffer.alloc(1);
 const FAR = Number.MAX_SAFE_INTEGER;
 
 export function list(sql: Connection, query: ListQuery): FoundRow[] {
@@ -145,7 +148,9 @@ export function list(sql: Connection, query: ListQuery): FoundRow[] {
     ? positionsIn(sql, queue, state, query)
         .sort(byPosition)
         .map(([, , seq]) => Math.abs(seq))
-    : sql.rows<[number]>(ALL, queue, after?.id ?? AFTER_ALL_IDS, limit).flat();
+    : sql
+        .rows<[number]>(sql.row(IS_LARGE, queue) ? ALL_OF_LARGE : ALL_OF_SMALL, queue, after?.seq ?? FAR, limit)
+        .flat();
   return readRows(sql, seqs.slice(0, limit), MAX_READ_BYTES);
 }
 
@@ -154,9 +159,8 @@ function positionsIn(
   sql: Connection,
   queue: number,
   state: JobState,
-  { limit, oldestFirst, ...query }: ListQuery,
+  { limit, oldestFirst, after }: ListQuery,
 ): Position[] {
-  const after = query.after as FoundRow | undefined;
   const now = Date.now();
   const values = { queue, limit, now, state: STATE_CODES[state], rank: 0, seq: after?.seq ?? 0 };
   if (state === 'running') return sql.rows(RUNNING, values);
