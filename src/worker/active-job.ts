@@ -43,7 +43,7 @@ export class ActiveJob {
 
   run: Run | undefined;
   /** A suspect's count of crashes is raised in the backend, in case the process dies now. */
-  isCounted = false;
+  hasRaisedCrashCount = false;
   /** 0 if the handler has not started. */
   startedAt = 0;
   duration = 0;
@@ -56,13 +56,13 @@ export class ActiveJob {
   outcome: Outcome | { readonly kind: 'forward' } | undefined;
   /** When its next state was worked out, in milliseconds since the epoch. */
   decidedAt = 0;
-  /** The backend's error, if it can never store that state. */
-  refusal: unknown;
+  /** The backend's error, if the last try at storing that state has failed. */
+  storeError: unknown;
   /** Set if the job has died, wherever its dead letter goes. */
   deadLetter: DeadLetter | undefined;
 
   #controller: AbortController | undefined;
-  #resume: (() => void) | undefined;
+  #wake: (() => void) | undefined;
 
   constructor(
     worker: RunningWorker,
@@ -89,7 +89,7 @@ export class ActiveJob {
     return this.outcome && 'error' in this.outcome ? this.outcome.error : undefined;
   }
 
-  /** The first outcome stands. */
+  /** Does nothing if the job has an outcome already, so the first one that a handler records stands. */
   setOutcome(outcome: NonNullable<ActiveJob['outcome']>): void {
     this.outcome ??= outcome;
   }
@@ -113,28 +113,28 @@ export class ActiveJob {
     }
   }
 
-  /** What `processJob` awaits while the job waits for something. It resolves at the next `resume`. */
+  /** What `processJob` awaits while the job waits for something. It resolves at the next `wake`. */
   suspend(): Promise<void> {
     return new Promise((resolve) => {
-      this.#resume = resolve;
+      this.#wake = resolve;
     });
   }
 
-  resume(): void {
-    this.#resume?.();
-    this.#resume = undefined;
+  wake(): void {
+    this.#wake?.();
+    this.#wake = undefined;
   }
 
-  /** Like `suspend`, but it also resumes when `work` resolves. */
+  /** Like `suspend`, but it also wakes when `work` resolves. */
   waitFor(work: Promise<unknown>): Promise<void> {
-    void work.then(() => this.resume());
+    void work.then(() => this.wake());
     return this.suspend();
   }
 
   /** Ends the current wait with an outcome. */
   interrupt(outcome: Outcome): void {
     this.setOutcome(outcome);
-    this.resume();
+    this.wake();
   }
 
   /** Hands the job back, whatever has been recorded. A running handler is asked to end, and is waited for. */
@@ -142,13 +142,13 @@ export class ActiveJob {
     if (this.state === 'completing') return;
     this.outcome = HAND_BACK;
     if (this.state === 'running') this.abort(reason);
-    else this.resume();
+    else this.wake();
   }
 
   /** Drops a job that has passed its queue's `messageTtl`, or will have after `delay` more milliseconds. */
   dropIfExpired(delay = 0): boolean {
     const { messageTtl } = this.queue;
-    if (messageTtl === undefined || this.worker.backend.traits.enforcesTtl) return false;
+    if (messageTtl === undefined || this.outcome || this.worker.backend.traits.enforcesTtl) return false;
     if (this.worker.clock.now() + delay - this.record.dueAt <= messageTtl) return false;
     this.interrupt({ kind: 'drop', reason: `it could not start within the queue's messageTtl of ${messageTtl} ms` });
     return true;

@@ -1,16 +1,13 @@
 import type { Delivery, Settlement, Subscription, Transition } from '../backends/backend.ts';
-import { isPermanent } from '../backends/errors.ts';
 import type { Attempt } from '../backends/features.ts';
 import { MAX_REASON_LENGTH, MAX_STACK_LENGTH } from '../formats/dead-letter.ts';
-import { noop, oncePerTick, type Resolvers, withResolvers } from '../util/async.ts';
+import { oncePerTick, type Resolvers, withResolvers } from '../util/async.ts';
 import { DeadlineTimer, monotonicClock } from '../util/clock.ts';
-import { codeOf, stackOf } from '../util/errors.ts';
+import { stackOf } from '../util/errors.ts';
 import { PROCESS_NAME } from '../util/process-name.ts';
 import { truncate } from '../util/text.ts';
-import { sleep } from '../util/timers.ts';
 import type { ActiveJob } from './active-job.ts';
 
-const RETRY_AFTER_MS = 500;
 const SAVE_PROGRESS_EVERY_MS = 1000;
 
 type JobSettlement = Settlement & { readonly job: ActiveJob };
@@ -27,23 +24,24 @@ export class Completer {
   readonly #progressTimer = new DeadlineTimer(monotonicClock, () => this.#saveProgress());
   #progressSavedAt = -Infinity;
 
-  /**
-   * Stores a job's next state, and tries again for as long as that takes. If the worker stops first, the job goes back
-   * to its queue as it was. If the backend can never hold the job, this sets `job.refusal`.
-   */
+  /** Stores a job's next state. If the backend fails to, this sets `job.storeError`. */
   complete(job: ActiveJob, transition: Transition): Promise<unknown> {
+    job.storeError = undefined;
     const keep = job.handler ? job.handler.definition.keep : job.queue.keep;
     const attempt = job.worker.backend.records && attemptOf(job);
     return this.#add({ job, delivery: job.delivery, transition, attempt, progress: job.progress, keep });
   }
 
-  /** Stores the progress and count of crashes of a job that the worker keeps. It resolves with false if the claim is lost. */
+  /**
+   * Stores the progress and count of crashes of a job that the worker keeps. It resolves with false if the
+   * claim is lost. A backend that only fails does not keep the job from running.
+   */
   async update(job: ActiveJob): Promise<boolean> {
-    const { delivery, progress, crashes, isCounted } = job;
+    const { delivery, progress, crashes, hasRaisedCrashCount } = job;
     const lost = await this.#add({
       job,
       delivery,
-      transition: { to: 'running', crashes: crashes + Number(isCounted) },
+      transition: { to: 'running', crashes: crashes + Number(hasRaisedCrashCount) },
       progress,
     });
     return !lost.has(delivery);
@@ -74,16 +72,12 @@ export class Completer {
 
   async #store(batch: readonly JobSettlement[]): Promise<ReadonlySet<Delivery>> {
     const { lost, failed } = await (this.subscription as Subscription).settle(batch);
-    const again: JobSettlement[] = [];
-    for (const settlement of batch) {
-      const { job, delivery, transition } = settlement;
-      if (failed.has(delivery)) {
-        if (shouldRetry(settlement, failed.get(delivery))) again.push(settlement);
-      } else if (transition.to !== 'running' && !lost.has(delivery)) job.worker.events.settled(job, transition);
-    }
-    if (again[0]) {
-      await sleep(RETRY_AFTER_MS, undefined, { signal: again[0].job.worker.shutdownSignal }).catch(noop);
-      await this.#store(again);
+    for (const { job, delivery, transition } of batch) {
+      const error = failed.get(delivery);
+      if (transition.to === 'running') {
+        if (error) job.worker.events.problem('A running job could not be updated', error);
+      } else if (error) job.storeError = error;
+      else if (!lost.has(delivery)) job.worker.events.settled(job, transition);
     }
     return lost;
   }
@@ -94,16 +88,6 @@ export class Completer {
     for (const job of this.#unsavedProgress) if (job.state === 'running') void this.update(job);
     this.#unsavedProgress.clear();
   }
-}
-
-function shouldRetry({ job, transition }: JobSettlement, error: unknown): boolean {
-  if (transition.to === 'held' && isPermanent(error)) {
-    job.refusal = error;
-    return false;
-  }
-  job.worker.events.problem("A job's next state could not be stored, so the worker keeps the job", error);
-  // An update that was sent again could overtake a later one.
-  return transition.to !== 'running' && !job.worker.shutdownSignal.aborted && codeOf(error) !== 'closed';
 }
 
 /** Describes the job's run for its record. A run that the worker cut short and handed back is no attempt. */

@@ -30,20 +30,20 @@ export class CrashGuard {
   /** Raises a suspect's count. Storing the job's next state sets it back. */
   async countRun(job: ActiveJob): Promise<void> {
     if (job.worker.stopping.aborted) return job.setOutcome(HAND_BACK);
-    job.isCounted = true;
+    job.hasRaisedCrashCount = true;
     await job.waitFor(job.worker.completer.update(job).then((isClaimed) => isClaimed || job.setOutcome(HAND_BACK)));
   }
 
   /** This is also called as a stop begins. The platform may kill a worker that is slow to stop, which is no job's crash. */
   async undoCount(job: ActiveJob): Promise<void> {
-    if (!job.isCounted) return;
-    job.isCounted = false;
+    if (!job.hasRaisedCrashCount) return;
+    job.hasRaisedCrashCount = false;
     await job.worker.completer.update(job);
   }
 
   async #decodeCounted(job: ActiveJob, decodeJob: (job: ActiveJob) => Promise<void> | undefined): Promise<void> {
     const granted = job.suspend();
-    this.lock.acquire('decode', job, job.crashes, () => job.resume());
+    this.lock.acquire('decode', job, job.crashes, () => job.wake());
     await granted;
     if (!job.outcome) await this.countRun(job);
     if (!job.outcome) await decodeJob(job);

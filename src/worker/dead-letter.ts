@@ -16,7 +16,7 @@ export function routeDeadLetter(job: ActiveJob, transition: Transition, runner: 
   // A dead letter that was only waiting here for its destination has been through all this already.
   if (transition.to !== 'dead' || job.outcome?.kind === 'forward') return transition;
   const { handler, queue, worker } = job;
-  // It may be the codec that kills the process, so it does not get to see this payload again.
+  // It may be the codec that kills the process, so the limit on size is set to refuse every payload before that.
   const unreadable = handler?.definition.codec && readFailure(transition.job).cause === 'crashed';
   const limits = unreadable ? { ...worker.limits, payloadBytes: -1 } : worker.limits;
   job.deadLetter = readDeadLetter(transition.job, queue.name, handler?.definition, limits);

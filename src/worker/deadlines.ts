@@ -61,7 +61,7 @@ export class Deadlines {
           : this.#cannotFit();
       job.recordError(error);
       job.abort(error);
-      job.resume();
+      job.wake();
     }
   }
 

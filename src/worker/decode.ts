@@ -53,12 +53,16 @@ export function decodeJob(job: ActiveJob): Promise<void> | undefined {
   }
 }
 
+/** A schema that answers asynchronously gets as long as its handler does. */
+export function withinSchemaTimeout<T>(checking: Promise<T>, { timeout }: Handler, signal: AbortSignal): Promise<T> {
+  return withTimeout(timeout, abortable(checking, signal), () => {
+    throw new Error(`its schema did not answer within the timeout of ${timeout} ms`);
+  });
+}
+
 /** A pause or a stop can end the wait. The schema's late answer then changes nothing. */
 function awaitSchema(job: ActiveJob, handler: Handler, checking: Promise<unknown>): Promise<void> {
-  const timedOut = (): never => {
-    throw new Error(`its schema did not answer within the timeout of ${handler.timeout} ms`);
-  };
-  const decoding = withTimeout(handler.timeout, abortable(checking, job.worker.stopping), timedOut).then(
+  const decoding = withinSchemaTimeout(checking, handler, job.worker.stopping).then(
     (payload) => job.outcome ?? accept(job, handler, payload),
     (error) => schemaFailed(job, error),
   );

@@ -21,11 +21,11 @@ export function invoke(job: ActiveJob, middleware: readonly Middleware[]): Promi
     Promise.resolve(returned).then(
       (value) => {
         job.returned = value;
-        job.resume();
+        job.wake();
       },
       (error) => {
         job.recordError(error);
-        job.resume();
+        job.wake();
       },
     );
     return job.suspend();

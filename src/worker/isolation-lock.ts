@@ -3,7 +3,9 @@ export const MAX_CRASHES = 5;
 
 /** How many suspects may run at once, or share a batch, if one of them has been in this many crashes. */
 export function maxSuspectsAtOnce(crashes: number): number {
-  return [Infinity, Infinity, 8, 2][crashes] ?? 1;
+  if (crashes <= 1) return Infinity;
+  if (crashes === 2) return 8;
+  return crashes === 3 ? 2 : 1;
 }
 
 type Step = 'decode' | 'run';

@@ -44,7 +44,7 @@ export class QueueRunner implements ConsumedQueue, HandledQueue {
   #slotsInUse = 0;
   #forwarding = 0;
   #startsSinceCheck = 0;
-  #starting = false;
+  #isStartingJobs = false;
 
   constructor(worker: RunningWorker, queue: Queue, handlers: readonly Handler[]) {
     const hasKeys = handlers.some((handler) => handler.key);
@@ -83,7 +83,7 @@ export class QueueRunner implements ConsumedQueue, HandledQueue {
   receive(deliveries: readonly Delivery[]): void {
     const now = performance.now();
     // No job starts until all are in, so that the one with the highest priority goes first.
-    this.#starting = true;
+    this.#isStartingJobs = true;
     inCleanContext(() => {
       for (const delivery of deliveries) {
         const job = new ActiveJob(this.#worker, this, delivery, this.#arrivals++, now);
@@ -94,7 +94,7 @@ export class QueueRunner implements ConsumedQueue, HandledQueue {
         void processJob(job, this);
       }
     });
-    this.#starting = false;
+    this.#isStartingJobs = false;
     this.#deadlines.delivered(now);
     this.#startReadyJobs();
     this.#updatePrefetch();
@@ -109,6 +109,7 @@ export class QueueRunner implements ConsumedQueue, HandledQueue {
   pause(reason: PauseReason): void {
     if (this.#pauses.has(reason)) return;
     this.#pauses.add(reason);
+    for (const job of this.#jobs) if (job.state === 'starting') this.#handBack(job);
     this.#handBackWaiting();
   }
 
@@ -135,7 +136,7 @@ export class QueueRunner implements ConsumedQueue, HandledQueue {
 
   /** Stops waiting for the handlers that still run, and clears every timer. */
   close(): void {
-    for (const job of this.#jobs) job.resume();
+    for (const job of this.#jobs) job.wake();
     this.#deadlines.clear();
     this.#cooldownTimer.clear();
   }
@@ -152,16 +153,10 @@ export class QueueRunner implements ConsumedQueue, HandledQueue {
     return turn;
   }
 
-  /** Gives false if the handler must not start after all, as when another one has just stopped the worker. */
-  start(job: ActiveJob): boolean {
-    if (this.#pauses.has('stopping')) {
-      job.setOutcome(HAND_BACK);
-      return false;
-    }
+  start(job: ActiveJob): void {
     job.state = 'running';
     job.startedAt = performance.now();
     this.#deadlines.started(job);
-    return true;
   }
 
   /** Frees the job's slot and key. Storing its next state needs neither. */
@@ -173,7 +168,7 @@ export class QueueRunner implements ConsumedQueue, HandledQueue {
       this.#prefetch.ran(job.duration);
     }
     if (state !== 'decoding' && job.handler?.batch) this.#prefetch.batchJobs--;
-    job.isCounted = false;
+    job.hasRaisedCrashCount = false;
     if (outcome?.kind === 'defer' && outcome.pause) this.#coolDown(job, outcome.delay);
     run?.batch?.leave(job);
     if (run && --run.unreleased === 0 && run.hasSlot) this.#slotsInUse--;
@@ -199,8 +194,8 @@ export class QueueRunner implements ConsumedQueue, HandledQueue {
   }
 
   #startReadyJobs(): void {
-    if (this.#starting) return;
-    this.#starting = true;
+    if (this.#isStartingJobs) return;
+    this.#isStartingJobs = true;
     while (this.#slotsInUse < this.concurrency) {
       const run = this.#ready.take();
       if (!run) break;
@@ -209,10 +204,10 @@ export class QueueRunner implements ConsumedQueue, HandledQueue {
       this.#startsSinceCheck++;
       for (const job of run.jobs) {
         if (job.state === 'waiting') job.state = 'starting';
-        job.resume();
+        job.wake();
       }
     }
-    this.#starting = false;
+    this.#isStartingJobs = false;
     if (this.#ready.runs.length > 0) this.#stallTimer.fireWithin(STALL_CHECK_MS);
   }
 
@@ -225,7 +220,7 @@ export class QueueRunner implements ConsumedQueue, HandledQueue {
   }
 
   #updatePrefetch(): void {
-    if (!this.#starting) this.#subscription?.setPrefetch(this.queue.name, this.#wantedPrefetch());
+    if (!this.#isStartingJobs) this.#subscription?.setPrefetch(this.queue.name, this.#wantedPrefetch());
   }
 
   #handBack(job: ActiveJob): void {

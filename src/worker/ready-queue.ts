@@ -63,10 +63,8 @@ export class ReadyQueue {
   /** Gives the next run that may start, and counts it against its rate limit. */
   take(): Run | undefined {
     for (let run = this.#heap.pop(); run; run = this.#heap.pop()) {
-      const isWanted = run.batch
-        ? run.jobs.some((job) => !job.outcome)
-        : !run.first.outcome && !run.first.dropIfExpired();
-      if (isWanted && this.limitsOf(run).tryAcquire(run)) return run;
+      for (const job of run.jobs) job.dropIfExpired();
+      if (run.isWanted && this.limitsOf(run).tryAcquire(run)) return run;
     }
     return undefined;
   }

@@ -3,25 +3,26 @@ import type { Reply } from '../backends/features.ts';
 import { validate } from '../definitions/schema.ts';
 import { MAX_REASON_LENGTH } from '../formats/dead-letter.ts';
 import { encodePayload } from '../formats/payload.ts';
-import { abortable, withTimeout } from '../util/async.ts';
 import type { Body } from '../util/body.ts';
 import { errorMessage } from '../util/errors.ts';
 import { truncate } from '../util/text.ts';
 import type { ActiveJob } from './active-job.ts';
+import { withinSchemaTimeout } from './decode.ts';
 import type { Handler } from './handler.ts';
 import type { Outcome } from './next-state.ts';
 
 const SUCCESS: Outcome = { kind: 'success', result: undefined };
 
 /** Gives a job that has no outcome yet its success. It gives a promise only if there is something to encode. */
-export function encodeResult(job: ActiveJob): Promise<void> | undefined {
+export function recordSuccess(job: ActiveJob): Promise<void> | undefined {
   if (job.delivery.reply) return sendReply(job, job.delivery.reply);
   if (!job.outcome && job.handler?.definition.result) return storeResult(job, job.handler);
   job.setOutcome(SUCCESS);
   return undefined;
 }
 
-async function storeResult(job: ActiveJob, { definition, timeout }: Handler): Promise<void> {
+async function storeResult(job: ActiveJob, handler: Handler): Promise<void> {
+  const { definition } = handler;
   const { returned, worker } = job;
   // A result may be absent where its schema allows that, though a payload may not.
   const encode = async (): Promise<Body | undefined> =>
@@ -29,9 +30,7 @@ async function storeResult(job: ActiveJob, { definition, timeout }: Handler): Pr
       ? void (await validate(definition.result, returned))
       : encodePayload(returned, definition.result, undefined, worker.limits);
   try {
-    const result = await withTimeout(timeout, abortable(encode(), worker.shutdownSignal), () => {
-      throw new Error(`its schema did not answer within the timeout of ${timeout} ms`);
-    });
+    const result = await withinSchemaTimeout(encode(), handler, worker.shutdownSignal);
     job.setOutcome({ kind: 'success', result });
   } catch (error) {
     // The work is done, and another attempt would only do it again and return the same.

@@ -28,6 +28,11 @@ export class Run {
     }
   }
 
+  /** False once all its jobs have got an outcome in place of a run, as by a cancel. */
+  get isWanted(): boolean {
+    return this.jobs.some((job) => !job.outcome);
+  }
+
   /** A batch that still waits for a slot or a rate limit takes more jobs, since each call may be scarce. */
   tryAdd(job: ActiveJob, size: number): boolean {
     if (this.hasSlot || this.jobs.length >= size || this.first.outcome || job.crashes > this.crashes) return false;

@@ -40,3 +40,13 @@ test('a bad progress is named as such, and a result cannot be awaited with keep:
     'ctx.progress: the value is over the limit of 65536 bytes',
   ]);
 });
+
+test('cancelled jobs take no turn of a rate limit', async () => {
+  const job = jobOn();
+  const t = harness(handle(job, () => {}, { rateLimit: { max: 1, per: '1h' } }));
+  const ids = await t.producer.enqueueMany(job, [0, 1, 2, 3]);
+  await t.drain();
+  for (const id of ids.slice(1, 3)) await t.admin.cancel(job, id);
+  await t.advance('1h');
+  expect(t.done.map(({ payload }) => payload)).toEqual([0, 3]);
+});

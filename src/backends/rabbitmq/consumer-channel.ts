@@ -48,6 +48,11 @@ interface Broker {
 /**
  * One consumer's channel, from its opening to its loss. Delivery tags mean nothing on another channel, so once this
  * one has closed, its deliveries are lost to the worker, and the broker has requeued them.
+ *
+ *   stopped ◀──▶ changing ◀──▶ consuming          Each of these can go on to closing, and then to closed.
+ *
+ * It is consuming while it has a consumer's `#tag`. A new prefetch takes a new consumer, and it is `#changing` while
+ * that is set up. It is stopped, with no tag, while the worker is paused or jobs with keys are being returned.
  */
 export class ConsumerChannel {
   readonly queue: QueueSpec;
@@ -173,7 +178,7 @@ export class ConsumerChannel {
     await this.#clearing.ended();
     if (!this.#open) return;
     this.#ack();
-    if (this.#requeuesByClosing && this.#tag) await this.#untilAcksCount().catch(noop);
+    if (this.#requeuesByClosing && this.#tag) await this.#waitForAcksToApply().catch(noop);
     this.#open = false;
     await closeConsuming(channel, this.#tag && !this.#requeuesByClosing ? [this.#tag] : [], this.queue.name);
     if (!this.#requeuesByClosing || !this.#consumed.exclusive) return;
@@ -185,7 +190,7 @@ export class ConsumerChannel {
    * A busy quorum queue's acks are held back, and forgotten at a close. Each one that counts brings another message,
    * so all have counted when the consumer is full again. With an empty queue there is no such sign, only time.
    */
-  async #untilAcksCount(): Promise<void> {
+  async #waitForAcksToApply(): Promise<void> {
     for (let waited = 0; waited < LONGEST_ACK_WAIT_MS && this.#open && this.#hasRoom; waited += 10) {
       await sleep(10);
       if (waited >= EMPTY_ACK_WAIT_MS && !(await this.#broker.connection.check(this.queue.name))?.messageCount) return;

@@ -1,5 +1,6 @@
 // Step n takes a file from format version n to n + 1, and a new file takes every step. A step that has been released
-// never changes: add another. The last step shows the tables as they are now.
+// never changes: add another. Format 2 replaces every table of format 1 but three: holdfast_format,
+// holdfast_queues, and holdfast_cursors, which becomes holdfast_schedules.
 
 const FORMAT_1 = `
   CREATE TABLE holdfast_format (version INTEGER NOT NULL);

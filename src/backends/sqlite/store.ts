@@ -21,10 +21,10 @@ import { followClock, isClockSetBack } from './clock-steps.ts';
 import type { Connection } from './connection.ts';
 import { type Batch, GroupCommitter, UncertainCommit } from './group-commit.ts';
 import { applyUpdate } from './queries/change.ts';
-import { claim, settle, standingOf } from './queries/claim.ts';
+import { claim, settle, workerStatus } from './queries/claim.ts';
 import { find, findInQueue, list } from './queries/find.ts';
 import { insert } from './queries/insert.ts';
-import { deleteStretch, findExpired } from './queries/prune.ts';
+import { deleteRange, findExpired } from './queries/prune.ts';
 import * as queues from './queries/queues.ts';
 import * as workers from './queries/workers.ts';
 import { canVacuum, vacuum } from './vacuum.ts';
@@ -49,7 +49,7 @@ export class SqliteStore implements JobStore {
   readonly #file: GroupCommitter;
   readonly #listeners: ChangeListeners;
   /** This process's workers. One is no longer sound after a commit whose outcome is unknown, as its claims are unknown too. */
-  readonly #workers = new Map<number, { lock: WorkerLock; seenAt: number; isSound: boolean }>();
+  readonly #workers = new Map<number, { lock: WorkerLock; seenAt: number; knowsItsClaims: boolean }>();
   readonly #inserts = new WeakMap<Batch, Map<string, PendingInserts>>();
   #lastJobAt = 0;
 
@@ -93,7 +93,7 @@ export class SqliteStore implements JobStore {
       throw error;
     }
     const { id } = lock as WorkerLock;
-    this.#workers.set(id, { lock: lock as WorkerLock, seenAt: performance.now(), isSound: true });
+    this.#workers.set(id, { lock: lock as WorkerLock, seenAt: performance.now(), knowsItsClaims: true });
     return id;
   }
 
@@ -103,7 +103,7 @@ export class SqliteStore implements JobStore {
     requests: readonly ClaimRequest[],
   ): Promise<SettleAndClaimResult> {
     const worker = this.#workers.get(id);
-    if (!worker?.isSound) return NOT_REGISTERED;
+    if (!worker?.knowsItsClaims) return NOT_REGISTERED;
     // A worker with nothing to store only reads at first, so that idle workers do not fight over the write lock.
     const unchanged =
       changes.length > 0 || this.#file.hasBatch ? undefined : await this.#file.read((sql) => peek(sql, id, requests));
@@ -119,7 +119,7 @@ export class SqliteStore implements JobStore {
     }
     claims.push((sql) => {
       // A write of this very transaction may have cancelled one of its jobs, or have taken the worker for dead.
-      const { registered, cancelled } = standingOf(sql, id);
+      const { registered, cancelled } = workerStatus(sql, id);
       const claimed = registered ? requests.map((request) => claim(sql, id, request)) : [];
       result = {
         registered,
@@ -131,7 +131,7 @@ export class SqliteStore implements JobStore {
     try {
       await committed.promise;
     } catch (error) {
-      if (error instanceof UncertainCommit) worker.isSound = false;
+      if (error instanceof UncertainCommit) worker.knowsItsClaims = false;
       throw error;
     }
     if (changes.length > 0) this.#lastJobAt = performance.now();
@@ -174,11 +174,11 @@ export class SqliteStore implements JobStore {
   }
 
   async prune(queue: string, rule: PruneRule): Promise<boolean> {
-    const { stretches = [], hasMore = false } = (await this.#file.read((sql) => findExpired(sql, queue, rule))) ?? {};
-    if (stretches.length === 0) return false;
+    const { ranges = [], hasMore = false } = (await this.#file.read((sql) => findExpired(sql, queue, rule))) ?? {};
+    if (ranges.length === 0) return false;
     // It joins the settlements, since nobody is waiting for its sync.
     const { settlements, committed } = this.#file.batch();
-    for (const stretch of stretches) settlements.push((sql) => deleteStretch(sql, stretch));
+    for (const range of ranges) settlements.push((sql) => deleteRange(sql, range));
     await committed.promise;
     return hasMore;
   }
@@ -283,5 +283,5 @@ function peek(sql: Connection, worker: number, requests: readonly ClaimRequest[]
     if (mayClaim(status, request, worker)) return undefined;
     claimed.push({ rows: [], status });
   }
-  return { ...standingOf(sql, worker), claimed };
+  return { ...workerStatus(sql, worker), claimed };
 }

@@ -1,11 +1,14 @@
 import { type NewJob, without } from '../../definitions/job-record.ts';
 import { fromWire, toWire } from '../../formats/wire.ts';
 import { PendingTasks } from '../../util/async.ts';
-import type { Backend, Consumer, Delivery, Settlement, SettleResult, Subscription } from '../backend.ts';
+import { sleep } from '../../util/timers.ts';
+import type { Backend, Consumer, Delivery, Settlement, SettleResult, Subscription, Transition } from '../backend.ts';
 import { notifyClosed } from '../errors.ts';
 import { QueueInbox, SocketDelivery } from './queue-inbox.ts';
 import { decodeErrorOf, Receiver, UNROUTED } from './receiver.ts';
 import type { Settings } from './settings.ts';
+
+const RETRY_AFTER_MS = 1000;
 
 /** A worker's deliveries, which come from the socket and from the store. */
 export class ZmqSubscription implements Subscription {
@@ -127,10 +130,14 @@ export class ZmqSubscription implements Subscription {
   async #move(delivery: Delivery, from: QueueInbox, { consumed: { queue } }: QueueInbox): Promise<void> {
     const message = toWire(delivery.job, from.name, from.consumed.queue.format);
     const job = fromWire({ ...message, headers: without(message.headers, [UNROUTED]) }, queue.format);
-    const moved = await this.#store.enqueue(queue, [job]).then(
-      () => true,
-      () => false,
-    );
-    await this.#fromStore?.settle([{ delivery, transition: { to: moved ? 'forwarded' : 'ready' } }]);
+    let transition: Transition = { to: 'forwarded' };
+    try {
+      await this.#store.enqueue(queue, [job]);
+    } catch (error) {
+      this.#consumer.onError(error as Error, from.name);
+      transition = { to: 'held', job: { ...delivery.job, dueAt: Date.now() + RETRY_AFTER_MS } };
+    }
+    while ((await this.#fromStore?.settle([{ delivery, transition }]))?.failed.size && !this.#closing)
+      await sleep(RETRY_AFTER_MS);
   }
 }

@@ -10,7 +10,7 @@ import { RateLimiter } from './rate-limiter.ts';
 const COOLDOWN_GRACE_MS = 250;
 
 export interface LimitHooks {
-  /** A job, or a batch of them, needs nothing more from the limits until it has a slot in sight. */
+  /** A single job or a whole batch is ready to wait for a slot. */
   formed(run: Run): void;
   /** A run that the rate limit kept waiting may try again. */
   retry(run: Run): void;

@@ -128,9 +128,11 @@ export class RateLimiter {
 
   #wakeWaiting(bucket: Bucket): void {
     const now = this.#clock.now();
-    const count = Math.min(this.#remaining(bucket, now), bucket.waiting?.length ?? 0);
-    const runs = Array.from({ length: count }, () => bucket.waiting?.pop() as Run);
-    this.waiting -= count;
+    const runs: Run[] = [];
+    for (const count = this.#remaining(bucket, now); runs.length < count && bucket.waiting?.length; this.waiting--) {
+      const run = bucket.waiting.pop() as Run;
+      if (run.isWanted) runs.push(run);
+    }
     if (bucket.waiting?.length) this.#setTimer(bucket, now);
     for (const run of runs) this.#hooks.retry(run);
   }

@@ -9,29 +9,29 @@ import { MAX_READ_BYTES, readBody, SHORT_BODY } from './find.ts';
 import { SEQ_IN_LIST } from './multi-row.ts';
 import { status } from './queues.ts';
 
-type Standing = Pick<SettleAndClaimResult, 'registered' | 'cancelled'>;
+type WorkerStatus = Pick<SettleAndClaimResult, 'registered' | 'cancelled'>;
 
-const STANDING = `
+const WORKER_STATUS = `
   SELECT (SELECT json_group_array(seq) FROM holdfast_claims WHERE worker = w.id AND cancelled)
   FROM holdfast_workers w WHERE id = ?`;
 
 /** A worker's claims are only ever removed together with its row, so while that exists they are all its own. */
-export function standingOf(sql: Connection, worker: number): Standing {
-  const cancelled = sql.row<[string]>(STANDING, worker)?.[0];
+export function workerStatus(sql: Connection, worker: number): WorkerStatus {
+  const cancelled = sql.row<[string]>(WORKER_STATUS, worker)?.[0];
   return { registered: cancelled !== undefined, cancelled: JSON.parse(cancelled ?? '[]') };
 }
 
-export function settle(sql: Connection, worker: number, changes: readonly RowChange[]): Standing {
-  const standing = standingOf(sql, worker);
-  if (!standing.registered) return standing;
-  const cancelled = new Set(standing.cancelled);
+export function settle(sql: Connection, worker: number, changes: readonly RowChange[]): WorkerStatus {
+  const current = workerStatus(sql, worker);
+  if (!current.registered) return current;
+  const cancelled = new Set(current.cancelled);
   applyChanges(
     sql,
     changes.filter(({ seq }) => !cancelled.has(seq)),
   );
   const ended = changes.filter(({ state }) => state !== 'running').map(({ seq }) => seq);
   sql.run(`DELETE FROM holdfast_claims WHERE ${SEQ_IN_LIST}`, JSON.stringify(ended));
-  return standing;
+  return current;
 }
 
 /** This keeps a million jobs that fall due together from blocking the event loop. */
@@ -50,7 +50,7 @@ const SELECT_READY = `
   WHERE ${IS_READY} ORDER BY rank, time, seq LIMIT +?`;
 const UP_TO = `FROM holdfast_index AS i WHERE ${IS_READY} AND (rank, time, seq) <= (?, ?, ?)`;
 const CLAIM = `INSERT OR FAIL INTO holdfast_claims SELECT seq, queue, ?, ?, NULL ${UP_TO}`;
-const UNINDEX = `DELETE ${UP_TO}`;
+const UNINDEX_CLAIMED = `DELETE ${UP_TO}`;
 
 type Columns = [number, string, string, Body | null, number, number, number, number, string | null];
 
@@ -77,7 +77,7 @@ export function claim(sql: Connection, worker: number, request: ClaimRequest): C
   const last = rows.at(-1);
   if (last) {
     sql.run(CLAIM, worker, now, queue, -last.priority, last.dueAt, last.seq);
-    sql.run(UNINDEX, queue, -last.priority, last.dueAt, last.seq);
+    sql.run(UNINDEX_CLAIMED, queue, -last.priority, last.dueAt, last.seq);
   }
   return { rows, status: status(sql, request.queue, now) };
 }

@@ -154,7 +154,7 @@ export function list(sql: Connection, query: ListQuery): FoundRow[] {
   return readRows(sql, seqs.slice(0, limit), MAX_READ_BYTES);
 }
 
-/** A state may lie in several stretches of the index. This gives the next page of each. */
+/** A state may lie in several ranges of the index. This gives the next page of each. */
 function positionsIn(
   sql: Connection,
   queue: number,

@@ -11,8 +11,8 @@ const MAX_BYTES = 32 * 1024 * 1024;
 
 const FINISHED = [STATE_CODES.done, STATE_CODES.dropped, STATE_CODES.cancelled];
 
-/** A stretch of the index, from its start up to and with the job at `time` and `seq`. */
-export interface Stretch {
+/** A range of the index, from its start up to and with the job at `time` and `seq`. */
+export interface IndexRange {
   readonly queue: number;
   readonly state: number;
   readonly rank: number;
@@ -20,26 +20,26 @@ export interface Stretch {
   readonly seq: number;
 }
 
-const IN_STRETCH =
+const IN_RANGE =
   'FROM holdfast_index WHERE queue = :queue AND state = :state AND rank = :rank AND (time, seq) <= (:time, :seq)';
-const SEQS = `seq IN (SELECT seq ${IN_STRETCH})`;
-const NTH_IN_STRETCH = `SELECT time, seq ${IN_STRETCH} ORDER BY time, seq LIMIT 1 OFFSET :offset`;
+const SEQS = `seq IN (SELECT seq ${IN_RANGE})`;
+const NTH_IN_RANGE = `SELECT time, seq ${IN_RANGE} ORDER BY time, seq LIMIT 1 OFFSET :offset`;
 const BYTES_OF_FIRST = `
-  SELECT avg(octet_length(body)) FROM holdfast_jobs WHERE seq IN (SELECT seq ${IN_STRETCH} ORDER BY time, seq LIMIT 32)`;
+  SELECT avg(octet_length(body)) FROM holdfast_jobs WHERE seq IN (SELECT seq ${IN_RANGE} ORDER BY time, seq LIMIT 32)`;
 const NEWEST_SURPLUS = `
   ${FINISHED.map((state) => `SELECT time, seq FROM holdfast_index WHERE queue = :queue AND state = ${state} AND rank = 0`).join(' UNION ALL ')}
   ORDER BY time DESC, seq DESC LIMIT 1 OFFSET :offset`;
 
-/** Gives the stretches to delete in one step, and tells whether more is left after them. */
+/** Gives the ranges to delete in one step, and tells whether more is left after them. */
 export function findExpired(
   sql: Connection,
   name: string,
   rule: PruneRule,
-): { stretches: Stretch[]; hasMore: boolean } {
+): { ranges: IndexRange[]; hasMore: boolean } {
   const queue = idOf(sql, name);
   const [surplusTime = -Infinity, surplusSeq = 0] =
     sql.row<number[]>(NEWEST_SURPLUS, { queue, offset: rule.maxKeptByDefault }) ?? [];
-  const stretches: Stretch[] = [];
+  const ranges: IndexRange[] = [];
   let hasMore = false;
   for (const state of FINISHED) {
     for (const rank of ranksOf(sql, queue, state)) {
@@ -48,16 +48,16 @@ export function findExpired(
       const bytes = sql.row<[number | null]>(BYTES_OF_FIRST, all)?.[0];
       if (typeof bytes !== 'number') continue;
       const offset = Math.min(MAX_ROWS, Math.floor(MAX_BYTES / bytes));
-      const end = sql.row<[number, number]>(NTH_IN_STRETCH, { ...all, offset });
-      stretches.push(end ? { ...all, time: end[0], seq: end[1] } : all);
+      const end = sql.row<[number, number]>(NTH_IN_RANGE, { ...all, offset });
+      ranges.push(end ? { ...all, time: end[0], seq: end[1] } : all);
       hasMore ||= end !== undefined;
     }
   }
-  return { stretches, hasMore };
+  return { ranges, hasMore };
 }
 
-export function deleteStretch(sql: Connection, stretch: Stretch): void {
-  sql.run(`DELETE FROM holdfast_jobs WHERE ${SEQS}`, stretch);
-  sql.run(`DELETE FROM holdfast_states WHERE ${SEQS}`, stretch);
-  sql.run(`DELETE ${IN_STRETCH}`, stretch);
+export function deleteRange(sql: Connection, range: IndexRange): void {
+  sql.run(`DELETE FROM holdfast_jobs WHERE ${SEQS}`, range);
+  sql.run(`DELETE FROM holdfast_states WHERE ${SEQS}`, range);
+  sql.run(`DELETE ${IN_RANGE}`, range);
 }
