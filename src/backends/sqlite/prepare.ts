@@ -23,7 +23,7 @@ export function prepareForWriting(sql: Connection, shared: boolean): true {
   const { db } = sql;
   const { size } = statSync(db.name);
   if (size <= CHECK_UP_TO_BYTES) checkPages(sql);
-  if (size === 0 && !shared) db.exec('PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL');
+  if (size === 0 && !shared) db.pragma('auto_vacuum = INCREMENTAL');
   db.pragma('journal_mode = WAL');
   db.pragma('journal_size_limit = 33554432');
   db.pragma(`wal_autocheckpoint = ${CHECKPOINT_BYTES / Number(db.pragma('page_size', { simple: true }))}`);

@@ -1,8 +1,8 @@
 import type { Connection } from './connection.ts';
 
 /** Free pages up to this many are kept for the next jobs. */
-const SPARE_PAGES = 64;
-const PAGES_AT_ONCE = 2048;
+const SPARE_PAGES = 256;
+const PAGES_AT_ONCE = 8192;
 const INCREMENTAL_VACUUM = 2;
 
 /** A file that an application shares is left as it is, unless it was set up for this. */
