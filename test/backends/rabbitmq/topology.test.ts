@@ -1,4 +1,4 @@
-import { randomUUID } from 'node:crypto';
+import { createHash, randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { defineMessage, handle, schedule } from 'holdfast';
 import { rabbitmq } from 'holdfast/rabbitmq';
@@ -35,6 +35,28 @@ needing(withoutBroker, 'queues and holds', () => {
       expect(await channel.assertQueue(name, { arguments: args })).toMatchObject({ messageCount });
     }
     await expect(producer.enqueue(job, 1, { delay: '30d' })).rejects.toThrow('too long for expiring holds');
+  });
+
+  test('of the redelivered jobs that a worker holds, only the running one has a queue to count its crashes', async () => {
+    const { producer, work } = fixture(rabbitmq(url));
+    const job = jobOn({ concurrency: 1 });
+    const ids = await Promise.all(upTo(10).map((n) => producer.enqueue(job, n)));
+    const { channel, length } = await plainClient();
+    const crashed = await channel();
+    for (const _ of ids) await crashed.get(job.queue.name);
+    await crashed.close();
+    await expect.poll(() => length(job.queue.name)).toBe(10);
+    const hash = (id) => createHash('sha256').update(id).digest('hex').slice(0, 16);
+    const counters = async () => {
+      const lengths = await Promise.all(ids.map((id) => length(`${job.queue.name}.runs.${hash(id)}`)));
+      return lengths.filter((found) => found !== 'missing');
+    };
+
+    const seen = [];
+    await work(handle(job, async () => void seen.push(await counters())));
+    await expect.poll(() => seen.length).toBe(10);
+    expect(seen[0]).toEqual([1]);
+    await expect.poll(counters).toEqual([]);
   });
 
   test('a thousand different delays need only the ladder levels up to the longest', async () => {
