@@ -44,12 +44,19 @@ async function fillDisk(dir: string, millis: number): Promise<void> {
   rmSync(path);
 }
 
+/** RabbitMQ tells a client nothing of the jobs that workers hold, so this asks the broker's own command. */
+async function hasUnacked(broker: Broker): Promise<boolean> {
+  const rows = await broker.ctl('list_queues', 'name', 'messages_unacknowledged');
+  return !rows.split('\n').includes(`${QUEUE}\t0`);
+}
+
 /** Waits until the queue has been empty at several checks in a row, since a lost connection takes time to show. */
-async function drained(admin: Admin, deadline: number): Promise<void> {
+async function drained(admin: Admin, broker: Broker | undefined, deadline: number): Promise<void> {
   for (let checks = 0; checks < 6; await sleep(400)) {
     if (Date.now() > deadline) throw new Error(`The queue did not drain: ${JSON.stringify(await admin.counts(QUEUE))}`);
     const { ready, running, held } = await admin.counts(QUEUE);
     checks = ready || running || held ? 0 : checks + 1;
+    if (checks === 3 && broker && (await hasUnacked(broker))) checks = 0;
   }
 }
 
@@ -130,7 +137,7 @@ export async function campaign({
 
     await supervisor.stopAll('producer', 'SIGTERM');
     const admin = createAdmin({ backend: observer });
-    await drained(admin, deadline);
+    await drained(admin, broker, deadline);
 
     const calmFrom = Date.now();
     const enough = supervisor.accepted + CALM_JOBS;
@@ -138,7 +145,7 @@ export async function campaign({
       supervisor.start({ ...producer, rate: 500 });
       while (supervisor.accepted < enough && Date.now() < deadline) await sleep(100);
       await supervisor.stopAll('producer', 'SIGTERM');
-      await drained(admin, deadline);
+      await drained(admin, broker, deadline);
     }
     await supervisor.stopAll('worker', 'SIGTERM');
     if (supervisor.broken > 0) throw new Error(`${supervisor.broken} processes ended with an error of their own`);
